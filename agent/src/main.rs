@@ -1,0 +1,3 @@
+//! The `spdk-agent` binary.
+
+fn main() {}

@@ -1,0 +1,4 @@
+//! A client for SPDK's JSON-RPC socket.
+
+#[cfg(feature = "sim")]
+pub mod sim;
