@@ -29,10 +29,7 @@ struct Exchange {
 fn stock_flavor_answers_as_spdk_24_05_did() {
     let exchanges = load(include_str!("fixtures/spdk-24.05.jsonl"));
     assert_eq!(exchanges.len(), 71);
-    let options = Options {
-        wait_for_rpc: true,
-        ..Options::default()
-    };
+    let options = Options { wait_for_rpc: true, ..Options::default() };
     replay(&exchanges, options);
 }
 
@@ -48,10 +45,7 @@ fn modern_flavor_frames_as_spdk_26_09_did() {
             r#""minor":5,"patch":0,"suffix":"""#,
         );
     }
-    let options = Options {
-        flavor: Flavor::Modern,
-        ..Options::default()
-    };
+    let options = Options { flavor: Flavor::Modern, ..Options::default() };
     replay(&exchanges, options);
 }
 

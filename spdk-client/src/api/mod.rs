@@ -1,0 +1,50 @@
+//! Typed calls. Import [`SpdkClient`] to get them on a [`Client`](crate::Client).
+//!
+//! They fail with jsonrpsee's [`ClientError`]: `Call` when SPDK said no,
+//! `ParseError` for a result of another shape, and otherwise `Transport`, which
+//! holds this crate's [`Error`](crate::Error).
+
+mod transport;
+mod types;
+
+pub use jsonrpsee::core::ClientError;
+use jsonrpsee::proc_macros::rpc;
+pub use types::*;
+
+/// The calls that spdk-agent makes on its own behalf.
+#[rpc(client)]
+pub trait Spdk {
+    /// SPDK's version. It answers this even before it is initialised.
+    #[method(name = "spdk_get_version")]
+    async fn spdk_get_version(&self) -> Result<Version, ErrorObjectOwned>;
+
+    /// Lists all bdevs, or the one called `name`.
+    #[method(name = "bdev_get_bdevs", param_kind = map)]
+    async fn bdev_get_bdevs(&self, name: Option<&str>) -> Result<Vec<Bdev>, ErrorObjectOwned>;
+
+    /// Creates a RAM disk, and returns its name.
+    #[method(name = "bdev_malloc_create", param_kind = map)]
+    async fn bdev_malloc_create(
+        &self,
+        name: &str,
+        num_blocks: u64,
+        block_size: u32,
+    ) -> Result<String, ErrorObjectOwned>;
+
+    /// Creates an lvol store on a bdev, and returns its UUID.
+    #[method(name = "bdev_lvol_create_lvstore", param_kind = map)]
+    async fn bdev_lvol_create_lvstore(
+        &self,
+        bdev_name: &str,
+        lvs_name: &str,
+    ) -> Result<String, ErrorObjectOwned>;
+
+    /// Creates a volume, and returns its UUID.
+    #[method(name = "bdev_lvol_create", param_kind = map)]
+    async fn bdev_lvol_create(
+        &self,
+        lvs_name: &str,
+        lvol_name: &str,
+        size_in_mib: u64,
+    ) -> Result<String, ErrorObjectOwned>;
+}

@@ -1,0 +1,113 @@
+//! The monitor, and the proof of death.
+
+use std::time::Duration;
+
+use spdk_client::sim::{Flavor, Options, Simulator};
+use spdk_client::{Client, Limits, Link, Monitor, Stage, is_provably_dead};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::rig::{Folder, PATIENCE, until, version};
+
+struct Findings(UnboundedReceiver<Link>);
+
+impl Findings {
+    fn of(client: &Client) -> Self {
+        let (report, findings) = unbounded_channel();
+        tokio::spawn(
+            Monitor::new(client, Duration::from_millis(200))
+                .run(move |link| drop(report.send(link))),
+        );
+        Self(findings)
+    }
+
+    async fn next(&mut self) -> Link {
+        tokio::time::timeout(PATIENCE, self.0.recv()).await.unwrap().unwrap()
+    }
+
+    async fn skip_to(&mut self, wanted: fn(&Link) -> bool) -> Link {
+        let skipping = async {
+            loop {
+                let link = self.next().await;
+                if wanted(&link) {
+                    return link;
+                }
+            }
+        };
+        tokio::time::timeout(PATIENCE, skipping).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn the_link_fails_after_three_retries_and_still_recovers() {
+    let folder = Folder::new();
+    let mut findings = Findings::of(&folder.client(|_| {}));
+    for expected in 1..=3 {
+        let link = findings.next().await;
+        assert!(
+            matches!(link, Link::Retrying { attempts, .. } if attempts == expected),
+            "{link:?}"
+        );
+    }
+    let link = findings.next().await;
+    assert!(
+        matches!(&link, Link::Failed { attempts: 4, error } if error.contains("No such file")),
+        "{link:?}"
+    );
+
+    let simulator = folder.simulator();
+    findings.skip_to(|link| *link == Link::Connected).await;
+    simulator.freeze();
+    findings.skip_to(|link| *link == Link::Stalled).await;
+    simulator.thaw();
+    assert_eq!(findings.next().await, Link::Connected);
+    simulator.kill();
+    let link = findings.skip_to(|link| !matches!(link, Link::Connected | Link::Stalled)).await;
+    assert!(matches!(link, Link::Retrying { attempts: 1, .. }), "{link:?}");
+}
+
+#[tokio::test]
+async fn limits_follow_the_version() {
+    let folder = Folder::new();
+    let client = folder.client(|_| {});
+    let mut findings = Findings::of(&client);
+    for (flavor, limits) in
+        [(Flavor::Modern, Limits::MODERN), (Flavor::Simplyblock, Limits::SIMPLYBLOCK)]
+    {
+        findings.skip_to(|link| matches!(link, Link::Retrying { .. })).await;
+        let _simulator =
+            Simulator::start(folder.socket(), Options { flavor, ..Options::default() }).unwrap();
+        findings.skip_to(|link| *link == Link::Connected).await;
+        assert_eq!(client.limits(), limits);
+    }
+}
+
+#[tokio::test]
+async fn a_held_call_waits_for_spdk() {
+    let folder = Folder::new();
+    let client = folder.client(|config| config.hold = true);
+    let _findings = Findings::of(&client);
+    let start_later = async {
+        until(|| client.snapshot().count(Stage::Waiting) == 1).await;
+        folder.simulator()
+    };
+    let request = version();
+    let (reply, _simulator) = tokio::join!(client.call(&request), start_later);
+    assert_eq!(reply.unwrap().refusal(), None);
+}
+
+#[tokio::test]
+async fn death_is_proven_only_when_the_socket_refuses_and_the_lock_is_free() {
+    let folder = Folder::new();
+    let socket = folder.socket();
+    let simulator = folder.simulator();
+    simulator.freeze();
+    assert!(!is_provably_dead(&socket).await, "frozen");
+    simulator.kill();
+    assert!(is_provably_dead(&socket).await, "killed");
+
+    let simulator = folder.simulator();
+    std::fs::remove_file(&socket).unwrap();
+    assert!(!is_provably_dead(&socket).await, "alive without its socket");
+    simulator.stop();
+    assert!(is_provably_dead(&socket).await, "stopped");
+}
