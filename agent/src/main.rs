@@ -1,3 +1,19 @@
-//! The `spdk-agent` binary.
+//! spdk-agent: the node agent for SPDK storage workers.
 
-fn main() {}
+mod app;
+mod cli;
+mod health;
+mod http;
+mod instances;
+mod logging;
+mod metrics;
+mod ops;
+mod proxy;
+mod settings;
+mod signals;
+mod status;
+mod tls;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

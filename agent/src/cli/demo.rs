@@ -1,0 +1,70 @@
+//! `spdk-agent demo`
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::Context;
+use spdk_client::api::SpdkClient;
+use spdk_client::sim::{Flavor, Options, Simulator};
+
+use super::output::print;
+use crate::app::{App, AppSettings};
+use crate::instances::{Credentials, InstanceSpec, State, StaticInstances};
+use crate::settings::{Port, Sources};
+
+const USERNAME: &str = "demo";
+const PASSWORD: &str = "demo";
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Port for JSON-RPC
+    #[arg(long, value_name = "PORT", default_value = "4422")]
+    rpc_port: Port,
+    /// Port for metrics, health and status
+    #[arg(long, value_name = "PORT", default_value = "9422")]
+    ops_port: Port,
+}
+
+impl Demo {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let folder = tempfile::Builder::new().prefix("spdk-agent-demo-").tempdir()?;
+        let socket = folder.path().join("spdk.sock");
+        let options = Options { flavor: Flavor::Simplyblock, ..Options::default() };
+        let _simulator =
+            Simulator::start(&socket, options).context("cannot start the SPDK simulator")?;
+
+        let address = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), self.rpc_port.get());
+        let credentials = Credentials::new(USERNAME, &PASSWORD.into());
+        let specs = vec![InstanceSpec { address, socket, credentials, hold: false }];
+        // No variables and no file: a real worker's settings must not leak into the demo.
+        let mut sources = Sources::default();
+        let settings = AppSettings::read(
+            &mut sources,
+            StaticInstances { specs, warnings: Vec::new() },
+            Some(self.ops_port),
+        );
+        let app = App::start(sources.conclude(settings)?)
+            .context("choose other ports with --rpc-port and --ops-port")?;
+
+        for instance in app.instances.all() {
+            instance.client.bdev_malloc_create("Malloc0", 262_144, 4096).await?;
+            instance.client.bdev_lvol_create_lvstore("Malloc0", "lvs0").await?;
+            instance.client.bdev_lvol_create("lvs0", "vol0", 64).await?;
+            instance.health.clone().wait_for(|health| health.state == State::Up).await?;
+        }
+        self.greet(address)?;
+        app.run().await
+    }
+
+    fn greet(&self, address: SocketAddr) -> anyhow::Result<()> {
+        let (program, ops_port) = (std::env::args().next().unwrap_or_default(), self.ops_port);
+        print(format_args!(
+            r#"
+spdk-agent is serving an SPDK simulator with one volume. In another terminal, try:
+
+curl -s -u {USERNAME}:{PASSWORD} -d '{{"id":1,"method":"bdev_lvol_get_lvols"}}' http://{address}/
+{program} status --ops-port {ops_port}
+
+Metrics are at http://127.0.0.1:{ops_port}/metrics. Ctrl-C stops the demo."#
+        ))
+    }
+}

@@ -1,0 +1,96 @@
+//! The command line. Commands parse, call into the rest of the agent, and render.
+
+mod demo;
+mod output;
+mod proxy;
+mod rpc;
+mod run;
+mod simulator;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::settings::{BadSettings, Flags, Setting, Settings};
+
+/// Enough that a TLS handshake delays no call. The other cores are SPDK's.
+const WORKER_THREADS: usize = 2;
+
+/// The node agent for SPDK storage workers
+#[derive(Parser)]
+#[command(name = "spdk-agent", version, max_term_width = 110)]
+#[command(after_help = "Exit codes: 0 done, 1 failed, 2 bad usage or settings.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon
+    #[command(after_help = CREDENTIALS_HELP)]
+    Run(Flags<run::RunSettings>),
+    /// Serve one SPDK socket on one port: a drop-in for simplyblock's Python proxy
+    #[command(after_help = CREDENTIALS_HELP)]
+    Proxy(Flags<proxy::DropInSettings>),
+    /// Run on loopback against the built-in SPDK simulator, changing nothing on this host
+    Demo(demo::Demo),
+    /// Make one call, over SPDK's socket or an agent's URL
+    #[command(after_help = CREDENTIALS_HELP)]
+    Rpc(rpc::Rpc),
+    /// Show a running agent's instances, calls in flight and last failures
+    Status(status::ShowStatus),
+    /// Run the SPDK simulator on a socket, for tests
+    Simulator(simulator::RunSimulator),
+}
+
+const CREDENTIALS_HELP: &str =
+    "Credentials come from RPC_USERNAME and RPC_PASSWORD, or from the file.";
+
+/// Every setting of every command: what the one TOML file may hold.
+pub fn all_settings() -> Vec<&'static Setting> {
+    [run::RunSettings::declared(), rpc::RpcSettings::declared(), status::StatusSettings::declared()]
+        .concat()
+}
+
+pub fn main() -> ExitCode {
+    let Err(error) = execute(Cli::parse().command) else { return ExitCode::SUCCESS };
+    eprintln!("spdk-agent: {}", output::describe(&error));
+    ExitCode::from(if error.is::<BadSettings>() || error.is::<BadUsage>() { 2 } else { 1 })
+}
+
+/// An argument that clap cannot check.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadUsage(String);
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run(flags) => flags.resolve()?.execute().await,
+            Command::Proxy(flags) => flags.resolve()?.execute().await,
+            Command::Demo(command) => command.execute().await,
+            Command::Rpc(command) => command.execute().await,
+            Command::Status(command) => command.execute().await,
+            Command::Simulator(command) => command.execute().await,
+        }
+    });
+    // A blocking read of a hung drive or mount must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn all_flags_are_well_formed_and_all_defaults_parse() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,138 @@
+//! `spdk-agent status`
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use spdk_client::Stage;
+
+use super::output::{print, print_json, table};
+use crate::http::client::{Connection, Url};
+use crate::instances::LISTEN;
+use crate::ops::OPS_PORT;
+use crate::settings::{Flags, Port, Setting, Settings, Sources};
+use crate::status::{InstanceStatus, Status};
+
+const OPS_URL: Setting = Setting::value(
+    "ops-url",
+    "URL",
+    "An agent's ops port; by default the one of --listen and --ops-port",
+);
+const PATIENCE: Duration = Duration::from_secs(5);
+const CALLS_SHOWN: usize = 60;
+
+#[derive(clap::Args)]
+pub struct ShowStatus {
+    /// Print JSON instead of tables
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Flags<StatusSettings>,
+}
+
+pub struct StatusSettings {
+    url: Url,
+}
+
+impl Settings for StatusSettings {
+    fn read(sources: &mut Sources) -> Self {
+        let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&OPS_PORT).get());
+        Self { url: sources.optional(&OPS_URL).unwrap_or_else(|| Url::local("http", address)) }
+    }
+}
+
+impl ShowStatus {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let url = self.settings.resolve()?.url;
+        let body = tokio::time::timeout(PATIENCE, fetch(&url))
+            .await
+            .with_context(|| format!("{url} does not answer"))??;
+        let not_status = || format!("{url} is not an agent's ops port");
+        if self.json {
+            return print_json(
+                &serde_json::from_slice::<serde_json::Value>(&body).with_context(not_status)?,
+            );
+        }
+        print(render(&serde_json::from_slice(&body).with_context(not_status)?))
+    }
+}
+
+async fn fetch(url: &Url) -> anyhow::Result<Bytes> {
+    let connection = Connection::open(url, None).await;
+    let connection =
+        connection.context("no agent answers (`proxy` has an ops port only with --ops-port)")?;
+    let response = connection.send(hyper::Request::get("/status").body(Bytes::new())?).await?;
+    ensure!(
+        response.status().is_success(),
+        "{url} answered {}: is it the ops port?",
+        response.status()
+    );
+    Ok(response.into_body())
+}
+
+fn render(status: &Status) -> String {
+    let instances = &status.instances;
+    if instances.is_empty() {
+        return format!("spdk-agent {} has no instances.", status.version);
+    }
+    let sections =
+        [Some(instance_table(instances)), call_table(instances), failure_table(instances)];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+fn instance_table(instances: &[InstanceStatus]) -> String {
+    let rows = instances.iter().map(|instance| {
+        let link = &instance.link;
+        let attempt =
+            link.last_error.as_ref().map(|error| format!("attempt {}: {error}", link.attempts));
+        [
+            instance.port.to_string(),
+            instance.state.name().into(),
+            link.state.clone(),
+            or_dash(&instance.spdk_version),
+            instance.socket.display().to_string(),
+            or_dash(&instance.port_error.clone().or(attempt)),
+        ]
+    });
+    table(["PORT", "STATE", "LINK", "VERSION", "SOCKET", "PROBLEM"], rows)
+}
+
+fn call_table(instances: &[InstanceStatus]) -> Option<String> {
+    let mut calls: Vec<_> =
+        instances.iter().flat_map(|it| it.calls.iter().map(|call| (it.port, call))).collect();
+    calls.sort_by(|(_, a), (_, b)| b.age_seconds.total_cmp(&a.age_seconds));
+    let rows = calls.iter().take(CALLS_SHOWN).map(|(port, call)| {
+        let stage = match call.stage {
+            Stage::Waiting => "waiting",
+            Stage::Sent => "sent",
+            Stage::Abandoned => "abandoned",
+        };
+        [port.to_string(), call.method.clone(), stage.into(), format!("{:.3} s", call.age_seconds)]
+    });
+    let table = table(["PORT", "METHOD", "STAGE", "AGE"], rows);
+    (!calls.is_empty()).then(|| format!("Calls in flight: {}, oldest first\n{table}", calls.len()))
+}
+
+fn failure_table(instances: &[InstanceStatus]) -> Option<String> {
+    let mut failures: Vec<_> =
+        instances.iter().flat_map(|it| it.failures.iter().map(|f| (it.port, f))).collect();
+    failures.sort_by_key(|(_, failure)| &failure.time);
+    let rows = failures.iter().map(|(port, failure)| {
+        let (count, detail) = (failure.count.to_string(), failure.detail.clone());
+        [
+            failure.time.clone(),
+            port.to_string(),
+            or_dash(&failure.method),
+            failure.reason.clone(),
+            count,
+            detail,
+        ]
+    });
+    let table = table(["TIME", "PORT", "METHOD", "REASON", "COUNT", "DETAIL"], rows);
+    (!failures.is_empty()).then(|| format!("Last failures\n{table}"))
+}
+
+fn or_dash(text: &Option<String>) -> String {
+    text.clone().unwrap_or_else(|| "-".into())
+}

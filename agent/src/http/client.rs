@@ -1,0 +1,106 @@
+//! One request to an agent, for the command line.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::header::HOST;
+use hyper::{Request, Response, Uri};
+use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::settings::Parse;
+
+/// An `http` or `https` address.
+#[derive(Debug, Clone)]
+pub struct Url(Uri);
+
+impl Parse for Url {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let uri = if text.contains("://") {
+            text.parse::<Uri>()
+        } else {
+            format!("http://{text}").parse()
+        };
+        match uri {
+            Ok(uri)
+                if matches!(uri.scheme_str(), Some("http" | "https")) && !text.contains('@') =>
+            {
+                Ok(Self(uri))
+            }
+            _ => Err("expected a URL such as http://127.0.0.1:4422, without credentials".into()),
+        }
+    }
+}
+
+impl Url {
+    /// The address of a port of this machine's agent, which listens on `listen`.
+    pub fn local(scheme: &str, mut listen: std::net::SocketAddr) -> Self {
+        if listen.ip().is_unspecified() {
+            listen.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        Self::parse(&format!("{scheme}://{listen}")).expect("a socket address makes a URL")
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.0.scheme_str() == Some("https")
+    }
+
+    pub fn path(&self) -> &str {
+        self.0.path()
+    }
+
+    fn host(&self) -> &str {
+        self.0.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+}
+
+impl std::fmt::Display for Url {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// An open connection, on which nothing has been sent yet.
+pub struct Connection {
+    url: Url,
+    stream: Box<dyn Stream>,
+}
+
+impl Connection {
+    pub async fn open(url: &Url, tls: Option<Arc<ClientConfig>>) -> anyhow::Result<Self> {
+        let port = url.0.port_u16().unwrap_or(if url.is_https() { 443 } else { 80 });
+        let stream = TcpStream::connect((url.host(), port))
+            .await
+            .with_context(|| format!("cannot connect to {url}"))?;
+        let stream: Box<dyn Stream> = match (url.is_https(), tls) {
+            (false, _) => Box::new(stream),
+            (true, None) => bail!("{url} needs TLS, which this command does not speak"),
+            (true, Some(tls)) => {
+                let name = ServerName::try_from(url.host().to_owned())?;
+                let handshake = TlsConnector::from(tls).connect(name, stream);
+                Box::new(handshake.await.with_context(|| format!("no TLS connection to {url}"))?)
+            }
+        };
+        Ok(Self { url: url.clone(), stream })
+    }
+
+    pub async fn send(self, mut request: Request<Bytes>) -> anyhow::Result<Response<Bytes>> {
+        let authority = self.url.0.authority().map_or("", |authority| authority.as_str());
+        request.headers_mut().insert(HOST, authority.parse()?);
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(self.stream)).await?;
+        tokio::spawn(connection);
+        let (head, body) = sender.send_request(request.map(Full::new)).await?.into_parts();
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+    }
+}

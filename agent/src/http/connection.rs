@@ -1,0 +1,197 @@
+//! Serves one connection, and ends it when its peer takes too long.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hyper::StatusCode;
+use hyper::body::Body;
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::peer::{PeerIo, Phase};
+use super::peers::Peers;
+use super::{Handler, HangUp, Peer, Problem, Request, Response, Server};
+
+/// How long we go on reading a request that we have refused.
+const LINGER: Duration = Duration::from_secs(2);
+/// Headers up to this many times the limit get our JSON refusal; hyper refuses the rest bare.
+const HEADER_SLACK: usize = 4;
+
+/// Why the server ended a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Cutoff {
+    #[error("the TLS handshake failed")]
+    HandshakeFailed,
+    #[error("the TLS handshake took too long")]
+    HandshakeTimeout,
+    #[error("the request's headers took too long")]
+    HeaderTimeout,
+    #[error("the request's headers are too large")]
+    HeadersTooLarge,
+    #[error("the request's body took too long")]
+    BodyTimeout,
+    #[error("the caller stopped reading its reply")]
+    WriteTimeout,
+    #[error("an idle connection made room for a new one")]
+    Evicted,
+    #[error("all allowed connections are open and busy")]
+    TooManyConnections,
+}
+
+pub(super) struct Connection<H> {
+    server: Arc<Server<H>>,
+    peer: Arc<Peer>,
+    peers: Arc<Peers>,
+    stop: CancellationToken,
+    has_unread_request: AtomicBool,
+}
+
+impl<H: Handler> Connection<H> {
+    pub fn new(
+        server: Arc<Server<H>>,
+        peer: Arc<Peer>,
+        peers: Arc<Peers>,
+        stop: CancellationToken,
+    ) -> Self {
+        Self { server, peer, peers, stop, has_unread_request: AtomicBool::new(false) }
+    }
+
+    pub async fn run(self) {
+        let cutoff = tokio::select! {
+            biased;
+            cutoff = self.converse() => cutoff,
+            cutoff = self.until_overdue() => cutoff,
+            () = self.peer.eviction.notified() => Some(Cutoff::Evicted),
+        };
+        if let Some(reason) = cutoff {
+            tracing::debug!(peer = %self.peer.address, "closed a connection: {reason}");
+            self.server.handler.cut_off(reason);
+        }
+    }
+
+    async fn converse(&self) -> Option<Cutoff> {
+        let io = PeerIo(Arc::clone(&self.peer));
+        let Some(tls) = &self.server.tls else { return self.speak_http(io).await };
+        // Boxed, since TLS state would triple the size of every plain connection.
+        match self.stop.run_until_cancelled(Box::pin(tls.acceptor().accept(io))).await? {
+            Ok(stream) => Box::pin(self.speak_http(stream)).await,
+            // A TCP health check comes and goes without a word.
+            Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,
+            Err(error) => {
+                tracing::debug!(peer = %self.peer.address, %error, "TLS handshake failed");
+                Some(Cutoff::HandshakeFailed)
+            }
+        }
+    }
+
+    async fn speak_http(&self, io: impl AsyncRead + AsyncWrite + Unpin) -> Option<Cutoff> {
+        self.peer.enter(Phase::Headers);
+        let ended = {
+            let http = http1::Builder::new()
+                .title_case_headers(true)
+                .header_read_timeout(None)
+                .max_header_size(self.server.limits.max_header_bytes.saturating_mul(HEADER_SLACK))
+                .serve_connection(TokioIo::new(io), service_fn(|request| self.answer(request)));
+            let mut http = pin!(http);
+            tokio::select! {
+                biased;
+                ended = &mut http => ended,
+                () = self.stop.cancelled() => {
+                    http.as_mut().graceful_shutdown();
+                    http.await
+                }
+            }
+        };
+        let error = ended.err();
+        if self.has_unread_request.load(Ordering::Relaxed)
+            || error.as_ref().is_some_and(hyper::Error::is_parse)
+        {
+            self.linger().await;
+        }
+        error.filter(hyper::Error::is_parse_too_large).map(|_| Cutoff::HeadersTooLarge)
+    }
+
+    async fn answer(&self, request: Request) -> Result<Response, HangUp> {
+        let has_body = !request.body().is_end_stream();
+        self.peer.enter(if has_body { Phase::Body } else { Phase::Working });
+
+        let limit = self.server.limits.max_header_bytes;
+        let mut response = if head_size(&request) > limit {
+            self.server.handler.cut_off(Cutoff::HeadersTooLarge);
+            let detail =
+                format!("the request's headers are larger than the limit of {limit} bytes");
+            Problem::response(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "headers_too_large",
+                &detail,
+                false,
+            )
+        } else {
+            self.server.handler.handle(request, &self.peer).await?
+        };
+
+        if self.peer.phase().0 == Phase::Body {
+            self.has_unread_request.store(true, Ordering::Relaxed);
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        self.peer.enter(Phase::Idle);
+        Ok(response)
+    }
+
+    /// Closing with unread bytes sends a reset, which can destroy our refusal on its way.
+    async fn linger(&self) {
+        let mut io = PeerIo(Arc::clone(&self.peer));
+        let _ = io.shutdown().await;
+        let _ = timeout(LINGER, tokio::io::copy(&mut io, &mut tokio::io::sink())).await;
+    }
+
+    /// Ends when a phase outlasts its limit. An idle connection's end is no failure.
+    async fn until_overdue(&self) -> Option<Cutoff> {
+        let limits = &self.server.limits;
+        loop {
+            // No phase that begins meanwhile can be overdue before then, so a
+            // busy connection need not touch the timer.
+            let mut next_look = Instant::now() + limits.shortest_timeout();
+            let (phase, since) = self.peer.phase();
+            let limit = match phase {
+                Phase::Handshake => {
+                    Some((limits.handshake_timeout, Some(Cutoff::HandshakeTimeout)))
+                }
+                Phase::Headers => Some((limits.header_timeout, Some(Cutoff::HeaderTimeout))),
+                Phase::Body => Some((limits.body_timeout, Some(Cutoff::BodyTimeout))),
+                Phase::Writing => Some((limits.write_timeout, Some(Cutoff::WriteTimeout))),
+                Phase::Idle => Some((limits.keepalive_timeout, None)),
+                Phase::Working => None,
+            };
+            if let Some((allowed, cutoff)) = limit {
+                if since.elapsed() >= allowed {
+                    return cutoff;
+                }
+                next_look = next_look.min(since + allowed);
+            }
+            sleep_until(next_look).await;
+        }
+    }
+}
+
+impl<H> Drop for Connection<H> {
+    fn drop(&mut self) {
+        self.peers.remove(&self.peer);
+    }
+}
+
+fn head_size(request: &Request) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let headers = request
+        .headers()
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    target + headers.sum::<usize>()
+}

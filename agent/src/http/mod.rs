@@ -1,0 +1,37 @@
+//! HTTP/1 for all of the agent's ports: limits, TLS, and an orderly stop.
+
+pub mod client;
+mod connection;
+mod limits;
+mod listener;
+mod peer;
+mod peers;
+mod response;
+mod server;
+
+pub use connection::Cutoff;
+pub use limits::HttpLimits;
+pub use listener::{check_free, listen};
+pub use peer::{BodyError, Peer};
+pub use response::{Problem, Response, json, respond, text};
+pub use server::Server;
+
+pub type Request = hyper::Request<hyper::body::Incoming>;
+
+/// Ends the connection without a reply.
+#[derive(Debug, thiserror::Error)]
+#[error("the connection was dropped on purpose")]
+pub struct HangUp;
+
+/// What a port does with requests.
+pub trait Handler: Send + Sync + 'static {
+    /// Answers a request. The future is dropped if the caller hangs up.
+    fn handle(
+        &self,
+        request: Request,
+        peer: &Peer,
+    ) -> impl Future<Output = Result<Response, HangUp>> + Send;
+
+    /// Learns that the server itself has ended a connection.
+    fn cut_off(&self, _reason: Cutoff) {}
+}

@@ -1,0 +1,82 @@
+//! HTTP Basic credentials.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use secrecy::{ExposeSecret, SecretString};
+use subtle::ConstantTimeEq;
+
+use crate::settings::{Setting, Sources};
+
+const USERNAME: Setting =
+    Setting::secret("rpc-username", "the user name that callers give").env(&["RPC_USERNAME"]);
+const PASSWORD: Setting =
+    Setting::secret("rpc-password", "the password that callers give").env(&["RPC_PASSWORD"]);
+
+/// A user name and password, encoded as they travel.
+#[derive(Debug, Clone)]
+pub struct Credentials(SecretString);
+
+impl Credentials {
+    pub fn new(username: &str, password: &SecretString) -> Self {
+        Self(BASE64_STANDARD.encode(format!("{username}:{}", password.expose_secret())).into())
+    }
+
+    /// Reads `RPC_USERNAME` and `RPC_PASSWORD`, and complains if they are `required` but missing.
+    pub fn read(sources: &mut Sources, required: bool) -> Option<Self> {
+        Self::read_from(sources, [&USERNAME, &PASSWORD], required)
+    }
+
+    pub(super) fn read_from(
+        sources: &mut Sources,
+        settings: [&'static Setting; 2],
+        required: bool,
+    ) -> Option<Self> {
+        if required {
+            settings.into_iter().for_each(|setting| sources.require(setting));
+        }
+        let (username, password) =
+            (sources.optional::<String>(settings[0]), sources.optional(settings[1]));
+        Some(Self::new(&username?, &password?))
+    }
+
+    /// The value of an `Authorization` header.
+    pub fn header(&self) -> SecretString {
+        format!("Basic {}", self.0.expose_secret()).into()
+    }
+
+    /// Checks an `Authorization` header, in a time that depends on its length alone.
+    pub fn accept(&self, header: &[u8]) -> bool {
+        let Some((scheme, token)) = header.split_at_checked("Basic ".len()) else { return false };
+        let (token, expected) = (token.trim_ascii(), self.0.expose_secret().as_bytes());
+        // Cycling hides how long the right token is, which comparing slices would not.
+        let same_length = token.len().ct_eq(&expected.len());
+        let same = token
+            .iter()
+            .zip(expected.iter().cycle())
+            .fold(same_length, |same, (a, b)| same & a.ct_eq(b));
+        scheme.eq_ignore_ascii_case(b"Basic ") && same.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_whole_right_token_is_accepted() {
+        let credentials = Credentials::new("user", &"pass".into());
+        for header in ["Basic dXNlcjpwYXNz", "basic  dXNlcjpwYXNz"] {
+            assert!(credentials.accept(header.as_bytes()), "{header}");
+        }
+        for header in [
+            "",
+            "Basic ",
+            "Basic dXNlcjpw",
+            "Basic dXNlcjpwYXNzdXNl",
+            "Basic dXNlcjpwYXNZ",
+            "Token dXNlcjpwYXNz",
+        ] {
+            assert!(!credentials.accept(header.as_bytes()), "{header}");
+        }
+    }
+}

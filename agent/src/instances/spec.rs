@@ -1,0 +1,172 @@
+//! What defines an instance, and the static instances that the settings name.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use super::Credentials;
+use crate::settings::{Parse, Port, Setting, Settings, Sources};
+
+/// `sun_path` has 108 bytes, and SPDK needs one for the terminator.
+const MAX_SOCKET_PATH: usize = 107;
+/// Where simplyblock's proxy listens when `RPC_PORT` is no number.
+const FALLBACK_PORT: u16 = 8080;
+
+pub const LISTEN: Setting = Setting::value("listen", "ADDRESS", "Address of all listeners")
+    .default("127.0.0.1")
+    .env(&["SERVER_IP"]);
+pub const RPC_PORT: Setting = Setting::value("rpc-port", "PORT", "Port of the static instance")
+    .default("4422")
+    .env(&["RPC_PORT"]);
+pub const SPDK_SOCKET: Setting =
+    Setting::value("spdk-socket", "PATH", "SPDK's RPC socket").env(&["RPC_SOCK_PATH"]);
+const HOLD: Setting =
+    Setting::switch("hold", "Keep the port open and let calls wait whenever SPDK is away");
+const INSTANCES: Setting =
+    Setting::secret("instances", "more static instances, as [[instances]] in the file");
+
+#[derive(Debug, Clone)]
+pub struct InstanceSpec {
+    pub address: SocketAddr,
+    pub socket: PathBuf,
+    pub credentials: Credentials,
+    /// Whether it counts as starting whenever SPDK is away.
+    pub hold: bool,
+}
+
+/// A path that fits a socket address.
+pub struct SocketPath(pub PathBuf);
+
+impl Parse for SocketPath {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_SOCKET_PATH {
+            return Err(format!(
+                "a socket's path may have {MAX_SOCKET_PATH} bytes, and this has {}",
+                text.len()
+            ));
+        }
+        PathBuf::parse(text).map(Self)
+    }
+}
+
+pub struct StaticInstances {
+    pub specs: Vec<InstanceSpec>,
+    /// Things that work, but probably not as meant.
+    pub warnings: Vec<String>,
+}
+
+impl StaticInstances {
+    /// For `run`: the instance of `--spdk-socket` if there is one, and those of the file.
+    pub fn read(sources: &mut Sources) -> Self {
+        let (listen, hold) = (sources.get(&LISTEN), sources.get(&HOLD));
+        let port: Port = sources.get(&RPC_PORT);
+        let has_socket = sources.find(&SPDK_SOCKET).is_some();
+        let shared = Credentials::read(sources, has_socket);
+        let first = sources.optional(&SPDK_SOCKET).map(|SocketPath(socket)| (port, socket));
+
+        let mut specs =
+            Vec::from_iter(first.zip(shared.clone()).map(|((port, socket), credentials)| {
+                InstanceSpec {
+                    address: SocketAddr::new(listen, port.get()),
+                    socket,
+                    credentials,
+                    hold,
+                }
+            }));
+        for entry in sources.entries::<Entry>(&INSTANCES) {
+            let (Some(port), Some(SocketPath(socket))) = (entry.port, entry.socket) else {
+                continue;
+            };
+            let Some(credentials) = entry.credentials.or(shared.clone()) else {
+                sources.complain(format!("the instance on port {port} needs a username and password, or RPC_USERNAME and RPC_PASSWORD"));
+                continue;
+            };
+            let address = SocketAddr::new(entry.listen.unwrap_or(listen), port.get());
+            specs.push(InstanceSpec {
+                address,
+                socket,
+                credentials,
+                hold: entry.hold.unwrap_or(hold),
+            });
+        }
+        complain_of_repeats(&specs, sources);
+        Self { specs, warnings: Vec::new() }
+    }
+
+    /// For `proxy`: exactly one instance, with the defaults of simplyblock's proxy.
+    pub fn read_one(sources: &mut Sources) -> Self {
+        let (listen, hold) = (sources.get(&LISTEN), sources.get(&HOLD));
+        let mut warnings = Vec::new();
+        let unreadable = sources.find(&RPC_PORT).filter(|found| {
+            found.origin.eq_ignore_ascii_case("RPC_PORT")
+                && found.text.as_ref().is_ok_and(|text| text.trim().parse::<i128>().is_err())
+        });
+        let port = if unreadable.is_some() {
+            warnings.push(format!(
+                "RPC_PORT is not a number; using {FALLBACK_PORT}, as simplyblock's proxy does"
+            ));
+            FALLBACK_PORT
+        } else {
+            sources.get::<Port>(&RPC_PORT).get()
+        };
+        let socket = match sources.optional(&SPDK_SOCKET) {
+            Some(SocketPath(socket)) => socket,
+            None => format!("/mnt/ramdisk/spdk_{port}/spdk.sock").into(),
+        };
+        let address = SocketAddr::new(listen, port);
+        let spec = Credentials::read(sources, true).map(|credentials| InstanceSpec {
+            address,
+            socket,
+            credentials,
+            hold,
+        });
+        Self { specs: spec.into_iter().collect(), warnings }
+    }
+}
+
+fn complain_of_repeats(specs: &[InstanceSpec], sources: &mut Sources) {
+    let (mut ports, mut sockets) = (HashSet::new(), HashSet::new());
+    for spec in specs {
+        if !ports.insert(spec.address.port()) {
+            sources.complain(format!("two instances have port {}", spec.address.port()));
+        }
+        // Two pools could take all of SPDK's connections between them.
+        if !sockets.insert(&spec.socket) {
+            sources.complain(format!("two instances have the socket {}", spec.socket.display()));
+        }
+    }
+}
+
+/// An `[[instances]]` table. What it leaves out comes from the top level.
+struct Entry {
+    port: Option<Port>,
+    socket: Option<SocketPath>,
+    credentials: Option<Credentials>,
+    listen: Option<IpAddr>,
+    hold: Option<bool>,
+}
+
+impl Settings for Entry {
+    fn read(sources: &mut Sources) -> Self {
+        const PORT: Setting = Setting::value("port", "PORT", "its RPC port");
+        const SOCKET: Setting = Setting::value("socket", "PATH", "SPDK's RPC socket");
+        const USERNAME: Setting = Setting::secret("username", "it goes with password");
+        const PASSWORD: Setting = Setting::secret("password", "it goes with username");
+
+        sources.require(&PORT);
+        sources.require(&SOCKET);
+        let has_own_credentials =
+            sources.find(&USERNAME).is_some() || sources.find(&PASSWORD).is_some();
+        Self {
+            port: sources.optional(&PORT),
+            socket: sources.optional(&SOCKET),
+            credentials: Credentials::read_from(
+                sources,
+                [&USERNAME, &PASSWORD],
+                has_own_credentials,
+            ),
+            listen: sources.optional(&LISTEN),
+            hold: sources.optional(&HOLD),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The states of an instance, which decide how its calls fail.
+
+use serde::{Deserialize, Serialize};
+use spdk_client::Link;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Its port is closed, so that the control plane tries again later.
+    Stopped,
+    /// Calls wait for SPDK.
+    Starting,
+    /// Calls are forwarded, even if SPDK has fallen silent.
+    Up,
+    /// SPDK had answered and is gone. Calls are dropped at once.
+    Crashed,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Stopped, Self::Starting, Self::Up, Self::Crashed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stopped => "stopped",
+            Self::Starting => "starting",
+            Self::Up => "up",
+            Self::Crashed => "crashed",
+        }
+    }
+
+    /// The state after the monitor has found `link`.
+    pub(super) fn after(self, link: &Link, hold: bool) -> Self {
+        match (self, link) {
+            (_, Link::Connected) => Self::Up,
+            (Self::Up, Link::Retrying { .. } | Link::Failed { .. }) if hold => Self::Starting,
+            (Self::Up, Link::Retrying { .. } | Link::Failed { .. }) => Self::Crashed,
+            (unchanged, _) => unchanged,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Health {
+    pub state: State,
+    /// `None` until the monitor's first finding.
+    pub link: Option<Link>,
+    /// Why the port is not open although it should be.
+    pub port_error: Option<String>,
+}
+
+impl Health {
+    pub const LINK_NAMES: [&str; 5] = ["connecting", "connected", "stalled", "retrying", "failed"];
+
+    pub fn link_name(&self) -> &'static str {
+        match self.link {
+            None => "connecting",
+            Some(Link::Connected) => "connected",
+            Some(Link::Stalled) => "stalled",
+            Some(Link::Retrying { .. }) => "retrying",
+            Some(Link::Failed { .. }) => "failed",
+        }
+    }
+
+    /// The failed attempts to reach SPDK, and the last one's error.
+    pub fn attempts(&self) -> Option<(u32, &str)> {
+        match &self.link {
+            Some(Link::Retrying { attempts, error } | Link::Failed { attempts, error }) => {
+                Some((*attempts, error))
+            }
+            _ => None,
+        }
+    }
+
+    /// Says what keeps the instance from serving calls, if anything does.
+    pub fn check(&self) -> Result<(), String> {
+        let cause = match (&self.port_error, &self.link, self.attempts()) {
+            (Some(error), ..) => error,
+            (_, Some(Link::Connected), _) => return Ok(()),
+            (_, Some(Link::Stalled), _) => "stalled: SPDK is connected but does not answer",
+            (.., Some((_, error))) => error,
+            _ => "SPDK has not answered yet",
+        };
+        Err(format!("{}: {cause}", self.state.name()))
+    }
+}

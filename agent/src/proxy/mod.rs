@@ -1,0 +1,9 @@
+//! The RPC ports: JSON-RPC over HTTP, in front of each instance's socket.
+
+mod failure;
+mod handler;
+mod port;
+mod settings;
+
+pub use port::{Proxy, RpcPort};
+pub use settings::{ProxySettings, TIMEOUT};

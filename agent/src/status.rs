@@ -1,0 +1,94 @@
+//! The JSON of `/status` and `spdk-agent status --json`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use spdk_client::{CallInfo, Stage};
+
+use crate::instances::{Instance, Instances, State, label_for};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub instances: Vec<InstanceStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InstanceStatus {
+    pub port: u16,
+    pub socket: PathBuf,
+    pub state: State,
+    pub link: LinkStatus,
+    pub port_error: Option<String>,
+    pub spdk_version: Option<String>,
+    pub calls: Vec<CallStatus>,
+    pub failures: Vec<FailureStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub state: String,
+    pub attempts: u32,
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CallStatus {
+    pub method: String,
+    pub stage: Stage,
+    pub age_seconds: f64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FailureStatus {
+    pub method: Option<String>,
+    pub reason: String,
+    pub sent: bool,
+    pub detail: String,
+    /// Of the latest, in RFC 3339.
+    pub time: String,
+    /// How many like failures this entry stands for.
+    pub count: u64,
+}
+
+impl Status {
+    pub fn of(instances: &Instances) -> Self {
+        let instances =
+            instances.all().iter().map(|instance| InstanceStatus::of(instance)).collect();
+        Self { version: env!("CARGO_PKG_VERSION").into(), instances }
+    }
+}
+
+impl InstanceStatus {
+    fn of(instance: &Instance) -> Self {
+        let health = instance.health.borrow().clone();
+        let (attempts, last_error) = health.attempts().unzip();
+        let call = |call: CallInfo| CallStatus {
+            method: label_for(&call.method).into(),
+            stage: call.stage,
+            age_seconds: call.age.as_millis() as f64 / 1000.0,
+        };
+        let failures = instance.record.recent_failures().into_iter().map(|recent| FailureStatus {
+            method: recent.failure.method,
+            reason: recent.failure.reason.into(),
+            sent: recent.failure.sent,
+            detail: recent.failure.detail,
+            time: humantime::format_rfc3339_millis(recent.time).to_string(),
+            count: recent.count,
+        });
+        Self {
+            port: instance.port(),
+            socket: instance.spec.socket.clone(),
+            state: health.state,
+            link: LinkStatus {
+                state: health.link_name().into(),
+                attempts: attempts.unwrap_or(0),
+                last_error: last_error.map(Into::into),
+            },
+            port_error: health.port_error,
+            spdk_version: instance.client.version().map(|version| version.version),
+            calls: instance.client.snapshot().calls.into_iter().map(call).collect(),
+            failures: failures.collect(),
+        }
+    }
+}

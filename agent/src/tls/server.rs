@@ -1,0 +1,183 @@
+//! A port's certificate, which follows its files without a restart.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::Ticketer;
+use rustls::server::WebPkiClientVerifier;
+use tokio_rustls::TlsAcceptor;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use super::pem::PemFile;
+use super::{TlsFiles, provider};
+use crate::metrics::{Scrape, Source};
+use crate::parse_words;
+use crate::settings::{Setting, Settings, Sources};
+
+/// Reading the files is the one way to see every kind of renewal, a swapped link included.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+const SERVE: Setting = Setting::switch("tls-serve", "Serve HTTPS").env(&["SB_TLS_SERVE"]);
+const CLIENT_AUTH: Setting = Setting::value(
+    "tls-client-auth",
+    "MODE",
+    "Callers' certificates: disabled, optional or required",
+)
+.default("disabled")
+.env(&["SB_TLS_CLIENT_AUTH"]);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClientAuth {
+    Disabled,
+    Optional,
+    Required,
+}
+
+parse_words!(ClientAuth { "disabled" => Self::Disabled, "optional" => Self::Optional, "required" => Self::Required });
+
+#[derive(Debug, Clone)]
+pub struct ServerTlsSettings {
+    pub serve: bool,
+    pub client_auth: ClientAuth,
+    pub files: TlsFiles,
+}
+
+impl Settings for ServerTlsSettings {
+    fn read(sources: &mut Sources) -> Self {
+        Self {
+            serve: sources.get(&SERVE),
+            client_auth: sources.get(&CLIENT_AUTH),
+            files: TlsFiles::read(sources),
+        }
+    }
+}
+
+impl ServerTlsSettings {
+    /// Loads the files if TLS is on, so that a bad one is reported with the other settings.
+    pub fn load(self, server: &'static str, sources: &mut Sources) -> Option<Arc<ServerTls>> {
+        if !self.serve {
+            return None;
+        }
+        match Material::read(&self).and_then(|material| material.load(self.client_auth)) {
+            Ok(loaded) => {
+                Some(Arc::new(ServerTls { server, settings: self, loaded: Mutex::new(loaded) }))
+            }
+            Err(error) => {
+                sources.complain(format!("SB_TLS_SERVE is on, but: {error:#}"));
+                None
+            }
+        }
+    }
+}
+
+pub struct ServerTls {
+    server: &'static str,
+    settings: ServerTlsSettings,
+    loaded: Mutex<Loaded>,
+}
+
+struct Loaded {
+    material: Material,
+    config: Arc<ServerConfig>,
+    /// Since the Unix epoch.
+    expiry: Duration,
+}
+
+/// The files' content at one moment.
+#[derive(PartialEq, Eq)]
+struct Material {
+    chain: PemFile,
+    key: PemFile,
+    authority: Option<PemFile>,
+}
+
+impl ServerTls {
+    pub fn acceptor(&self) -> TlsAcceptor {
+        Arc::clone(&self.loaded.lock().config).into()
+    }
+
+    /// Picks up renewals for ever. Bad files leave the last good ones in use.
+    pub async fn follow_files(self: Arc<Self>) {
+        let mut last_complaint = None;
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let tls = Arc::clone(&self);
+            let Ok(reloaded) = tokio::task::spawn_blocking(move || tls.reload()).await else {
+                return;
+            };
+            let complaint = reloaded.err().map(|error| format!("{error:#}"));
+            if let Some(error) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                tracing::warn!(server = self.server, error, "keeping the last good certificate");
+            }
+            last_complaint = complaint;
+        }
+    }
+
+    fn reload(&self) -> anyhow::Result<()> {
+        let material = Material::read(&self.settings)?;
+        if material != self.loaded.lock().material {
+            let loaded = material.load(self.settings.client_auth)?;
+            *self.loaded.lock() = loaded;
+            tracing::info!(server = self.server, "loaded a new certificate");
+        }
+        Ok(())
+    }
+}
+
+impl Material {
+    fn read(settings: &ServerTlsSettings) -> anyhow::Result<Self> {
+        let TlsFiles { certificate, key, authority } = &settings.files;
+        let checks_clients = settings.client_auth != ClientAuth::Disabled;
+        Ok(Self {
+            chain: PemFile::read(certificate)?,
+            key: PemFile::read(key)?,
+            authority: checks_clients.then(|| PemFile::read(authority)).transpose()?,
+        })
+    }
+
+    /// A new config also has new ticket keys, so no session outlives the files that it began under.
+    fn load(self, client_auth: ClientAuth) -> anyhow::Result<Loaded> {
+        let verifier = match &self.authority {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(authority) => {
+                let verifier = WebPkiClientVerifier::builder_with_provider(
+                    authority.roots()?.into(),
+                    provider(),
+                );
+                let is_optional = client_auth == ClientAuth::Optional;
+                if is_optional { verifier.allow_unauthenticated() } else { verifier }.build()?
+            }
+        };
+        let chain = self.chain.certificates()?;
+        let leaf = Certificate::from_der(&chain[0])
+            .with_context(|| format!("{} is no certificate", self.chain))?;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, self.key.key()?)
+            .with_context(|| format!("cannot use {} with the key {}", self.chain, self.key))?;
+        config.ticketer = Ticketer::new()?;
+        let expiry = leaf.tbs_certificate().validity().not_after.to_unix_duration();
+        Ok(Loaded { material: self, config: Arc::new(config), expiry })
+    }
+}
+
+/// The certificates to show on a metrics page.
+pub struct Certificates(pub Vec<Arc<ServerTls>>);
+
+impl Source for Certificates {
+    fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
+        scrape.gauges(
+            "spdk_agent_certificate_expiry_timestamp_seconds",
+            "When the certificate in use expires.",
+            self.0.iter().map(|tls| {
+                (vec![("server", tls.server.into())], tls.loaded.lock().expiry.as_secs_f64())
+            }),
+        )
+    }
+}
