@@ -1,1 +1,26 @@
-//! The harness of the end-to-end tests.
+//! The harness of the end-to-end tests, which drive the real `spdk-agent` binary.
+//!
+//! A test enters a [`Sandbox`], starts an [`Spdk`] or a [`ScriptedSpdk`] and an
+//! [`Agent`] in it, and then acts as a caller. The harness panics on whatever a
+//! test cannot go on from, and a failing test prints its processes' logs.
+
+mod agent;
+pub mod http;
+mod metrics;
+pub mod pki;
+mod process;
+mod sandbox;
+pub mod sbctl;
+mod scripted;
+mod spdk;
+mod tools;
+mod wait;
+
+pub use agent::{Agent, Launch, OPS_PORT, PASSWORD, RPC_PORT, USERNAME};
+pub use metrics::Metrics;
+pub use process::{Finished, Process, run};
+pub use sandbox::Sandbox;
+pub use scripted::{Incoming, ScriptedSpdk};
+pub use spdk::{Spdk, SpdkConnection};
+pub use tools::{agent_binary, tool};
+pub use wait::{PATIENCE, eventually, wait_for};
