@@ -1,0 +1,21 @@
+.PHONY: build demo setup test lint
+
+# Builds target/debug/spdk-agent.
+build:
+	cargo build --workspace --locked
+
+# Starts the agent on loopback, in front of the SPDK simulator.
+demo: build
+	"$${CARGO_TARGET_DIR:-target}/debug/spdk-agent" demo $(ARGS)
+
+# Installs what the tests need: one script per tier, each safe to run again.
+setup:
+	@set -e; for script in scripts/setup/*.sh; do "$$script"; done
+
+# Runs every test, or some: make test ARGS='--test proxy tls'
+test: setup
+	scripts/test.sh $(ARGS)
+
+# Checks format, lints and documentation.
+lint:
+	scripts/lint.sh
