@@ -36,11 +36,8 @@ impl Rig {
     fn start(flavor: Flavor) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let socket = dir.path().join("spdk.sock");
-        let options = Options {
-            flavor,
-            journal: Some(dir.path().join("journal")),
-            ..Options::default()
-        };
+        let options =
+            Options { flavor, journal: Some(dir.path().join("journal")), ..Options::default() };
         let sim = Simulator::start(&socket, options).unwrap();
         Self { sim, socket, dir }
     }

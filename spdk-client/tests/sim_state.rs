@@ -29,27 +29,14 @@ impl Rig {
         let stream = UnixStream::connect(&socket).unwrap();
         let patience = Duration::from_secs(20);
         stream.set_read_timeout(Some(patience)).unwrap();
-        Self {
-            stream: BufReader::new(stream),
-            _sim: sim,
-            _dir: dir,
-        }
+        Self { stream: BufReader::new(stream), _sim: sim, _dir: dir }
     }
 
     /// With the store `s`, of 15 clusters of 4 MiB, on `Malloc0`.
     fn with_store(flavor: Flavor) -> Self {
-        let mut rig = Self::start(Options {
-            flavor,
-            ..Options::default()
-        });
-        let base = rig.ok(
-            "bdev_malloc_create",
-            json!({"num_blocks": 16384, "block_size": 4096}),
-        );
-        rig.ok(
-            "bdev_lvol_create_lvstore",
-            json!({"bdev_name": base, "lvs_name": "s"}),
-        );
+        let mut rig = Self::start(Options { flavor, ..Options::default() });
+        let base = rig.ok("bdev_malloc_create", json!({"num_blocks": 16384, "block_size": 4096}));
+        rig.ok("bdev_lvol_create_lvstore", json!({"bdev_name": base, "lvs_name": "s"}));
         rig
     }
 
@@ -68,10 +55,7 @@ impl Rig {
     fn ok(&mut self, method: &str, params: Value) -> Value {
         self.send(method, params);
         let mut reply = self.reply();
-        assert_eq!(
-            (&reply["id"], &reply["error"]),
-            (&json!(method), &Value::Null)
-        );
+        assert_eq!((&reply["id"], &reply["error"]), (&json!(method), &Value::Null));
         reply["result"].take()
     }
 
@@ -105,17 +89,12 @@ fn namespace(bdev: &str) -> Value {
 
 #[test]
 fn start_up_settings_come_before_initialization() {
-    let mut rig = Rig::start(Options {
-        wait_for_rpc: true,
-        ..Options::default()
-    });
+    let mut rig = Rig::start(Options { wait_for_rpc: true, ..Options::default() });
     rig.send("framework_wait_init", Value::Null);
     rig.ok("iobuf_set_options", json!({"small_pool_count": 8192}));
     rig.ok("bdev_set_options", json!({"bdev_auto_examine": false}));
     rig.ok("nvmf_set_max_subsystems", json!({"max_subsystems": 1}));
-    let current = rig
-        .ok("rpc_get_methods", json!({"current": true}))
-        .to_string();
+    let current = rig.ok("rpc_get_methods", json!({"current": true})).to_string();
     assert!(current.contains("iobuf_set_options") && !current.contains("bdev_get_bdevs"));
 
     rig.ok("framework_start_init", Value::Null);
@@ -132,11 +111,7 @@ fn parameters_are_decoded_strictly() {
     }
     let unknown = json!({"name": "n", "num_blocks": 1, "block_size": 512, "bogus": 1});
     rig.fails("bdev_null_create", unknown, INTERNAL);
-    rig.fails(
-        "bdev_null_create",
-        json!({"name": "n", "num_blocks": 1, "block_size": 0}),
-        -22,
-    );
+    rig.fails("bdev_null_create", json!({"name": "n", "num_blocks": 1, "block_size": 0}), -22);
     assert_eq!(rig.ok("bdev_get_bdevs", Value::Null), json!([]));
 }
 
@@ -144,10 +119,7 @@ fn parameters_are_decoded_strictly() {
 fn a_waiting_listing_ends_when_its_bdev_appears() {
     let mut rig = Rig::start(Options::default());
     rig.send("bdev_get_bdevs", json!({"name": "n", "timeout": u64::MAX}));
-    rig.ok(
-        "bdev_null_create",
-        json!({"name": "n", "num_blocks": 1, "block_size": 512}),
-    );
+    rig.ok("bdev_null_create", json!({"name": "n", "num_blocks": 1, "block_size": 512}));
     assert_eq!(rig.reply()["result"][0]["name"], "n");
 
     rig.fails("bdev_malloc_delete", json!({"name": "n"}), ENODEV);
@@ -164,10 +136,7 @@ fn iostat_can_be_reset() {
     assert_eq!(stats["num_read_ops"], 3);
 
     rig.ok("bdev_reset_iostat", json!({"name": "Malloc0"}));
-    assert_eq!(
-        rig.ok("bdev_get_iostat", Value::Null)["bdevs"][0]["num_read_ops"],
-        0
-    );
+    assert_eq!(rig.ok("bdev_get_iostat", Value::Null)["bdevs"][0]["num_read_ops"], 0);
 }
 
 #[test]
@@ -180,15 +149,8 @@ fn thick_volumes_use_up_their_store() {
     assert_eq!(rig.free_clusters(), 12);
     assert_eq!(rig.bdev("s/v")["num_blocks"], 3 * 1024);
 
-    rig.ok(
-        "bdev_lvol_resize",
-        json!({"name": "s/v", "size_in_mib": 60}),
-    );
-    rig.fails(
-        "bdev_lvol_resize",
-        json!({"name": "s/v", "size_in_mib": 61}),
-        INVALID_PARAMS,
-    );
+    rig.ok("bdev_lvol_resize", json!({"name": "s/v", "size_in_mib": 60}));
+    rig.fails("bdev_lvol_resize", json!({"name": "s/v", "size_in_mib": 61}), INVALID_PARAMS);
     assert_eq!(rig.free_clusters(), 0);
     assert_eq!(rig.bdev("s/v")["num_blocks"], 15 * 1024);
 
@@ -218,11 +180,7 @@ fn only_the_fork_takes_its_own_parameters() {
 fn deleting_a_store_takes_its_volumes_and_frees_its_base() {
     let mut rig = Rig::with_store(Flavor::Stock);
     rig.ok("bdev_lvol_create", volume("v", 4));
-    rig.fails(
-        "bdev_lvol_create_lvstore",
-        json!({"bdev_name": "Malloc0", "lvs_name": "t"}),
-        -1,
-    );
+    rig.fails("bdev_lvol_create_lvstore", json!({"bdev_name": "Malloc0", "lvs_name": "t"}), -1);
 
     rig.ok("bdev_lvol_delete_lvstore", json!({"lvs_name": "s"}));
     rig.fails("bdev_get_bdevs", json!({"name": "s/v"}), ENODEV);
@@ -249,10 +207,7 @@ fn a_namespace_claims_its_bdev_and_the_lowest_free_id() {
         rig.ok("bdev_lvol_create", volume(name, 4));
     }
     rig.fails("nvmf_create_subsystem", json!({"nqn": "one"}), INTERNAL);
-    rig.ok(
-        "nvmf_create_subsystem",
-        json!({"nqn": NQN, "max_namespaces": 2}),
-    );
+    rig.ok("nvmf_create_subsystem", json!({"nqn": NQN, "max_namespaces": 2}));
     assert_eq!(rig.ok("nvmf_subsystem_add_ns", namespace("s/a")), 1);
     rig.fails("nvmf_subsystem_add_ns", namespace("s/a"), INVALID_PARAMS);
     assert_eq!(rig.ok("nvmf_subsystem_add_ns", namespace("s/b")), 2);
@@ -272,27 +227,13 @@ fn a_listener_needs_its_transport() {
     let address = json!({"trtype": "TCP", "adrfam": "IPv4", "traddr": "192.0.2.1", "trsvcid": "1"});
     let listener = json!({"nqn": NQN, "listen_address": address});
     rig.ok("nvmf_create_subsystem", json!({"nqn": NQN}));
-    rig.fails(
-        "nvmf_subsystem_add_listener",
-        listener.clone(),
-        INVALID_PARAMS,
-    );
+    rig.fails("nvmf_subsystem_add_listener", listener.clone(), INVALID_PARAMS);
 
-    rig.ok(
-        "nvmf_create_transport",
-        json!({"trtype": "tcp", "max_queue_depth": 64}),
-    );
+    rig.ok("nvmf_create_transport", json!({"trtype": "tcp", "max_queue_depth": 64}));
     rig.fails("nvmf_create_transport", json!({"trtype": "TCP"}), INTERNAL);
-    assert_eq!(
-        rig.ok("nvmf_get_transports", Value::Null)[0]["max_queue_depth"],
-        64
-    );
+    assert_eq!(rig.ok("nvmf_get_transports", Value::Null)[0]["max_queue_depth"], 64);
     rig.ok("nvmf_subsystem_add_listener", listener.clone());
-    rig.fails(
-        "nvmf_subsystem_add_listener",
-        listener.clone(),
-        INVALID_PARAMS,
-    );
+    rig.fails("nvmf_subsystem_add_listener", listener.clone(), INVALID_PARAMS);
     let listeners = rig.ok("nvmf_subsystem_get_listeners", json!({"nqn": NQN}));
     assert_eq!(listeners, json!([{"address": address}]));
 

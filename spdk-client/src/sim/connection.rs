@@ -70,11 +70,8 @@ impl Connection {
     }
 
     fn collect_finished(&mut self, target: &Target) {
-        let finished = self
-            .unfinished
-            .extract_if(.., |exchange| exchange.poll(target));
-        self.outbox
-            .extend(finished.filter_map(|exchange| exchange.into_reply(self.flavor)));
+        let finished = self.unfinished.extract_if(.., |exchange| exchange.poll(target));
+        self.outbox.extend(finished.filter_map(|exchange| exchange.into_reply(self.flavor)));
     }
 
     /// Because writing comes first, a reply leaves a round after its request at the earliest.

@@ -38,11 +38,7 @@ impl Endpoint {
         // The standard library has no say in the backlog, but listening again changes it.
         listen(&listener, Backlog::new(BACKLOG)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self {
-            listener,
-            files,
-            _lock: lock,
-        })
+        Ok(Self { listener, files, _lock: lock })
     }
 
     /// The next connection in the listen queue. After a failure the next round tries again.
@@ -67,11 +63,7 @@ impl Drop for Files {
 }
 
 fn take_lock(path: &Path) -> io::Result<Flock<File>> {
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .mode(0o600)
-        .open(path)?;
+    let file = File::options().create(true).append(true).mode(0o600).open(path)?;
     Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| match errno {
         Errno::EWOULDBLOCK => io::Error::new(
             ErrorKind::AddrInUse,

@@ -117,11 +117,7 @@ fn parse_request<'a>(text: &'a str, id: &mut Option<Json>) -> Result<Request<'a>
     if params.is_some_and(|params| !params.starts_with(['{', '['])) {
         return Err(Error::INVALID_REQUEST);
     }
-    Ok(Request {
-        text,
-        method,
-        params,
-    })
+    Ok(Request { text, method, params })
 }
 
 /// A number keeps its spelling. A string is escaped afresh.

@@ -19,10 +19,7 @@ pub struct Journal {
 impl Journal {
     pub fn open(path: Option<&Path>) -> io::Result<Self> {
         let append = |path| File::options().create(true).append(true).open(path);
-        Ok(Self {
-            methods: VecDeque::new(),
-            file: path.map(append).transpose()?,
-        })
+        Ok(Self { methods: VecDeque::new(), file: path.map(append).transpose()? })
     }
 
     pub fn record(&mut self, method: &str, request: &str) -> io::Result<()> {

@@ -27,9 +27,7 @@ impl<'a> Members<'a> {
             return Ok(None);
         };
         let (_, value) = self.rest.swap_remove(index);
-        serde_json::from_str(value.get())
-            .map(Some)
-            .map_err(|_| self.rejection())
+        serde_json::from_str(value.get()).map(Some).map_err(|_| self.rejection())
     }
 
     pub fn required<T: Deserialize<'a>>(&mut self, name: &str) -> Result<T, Error> {
@@ -42,18 +40,12 @@ impl<'a> Members<'a> {
 
     /// Checks the type of optional members that have no effect in the simulator.
     pub fn ignore<T: Deserialize<'a>>(&mut self, names: &[&str]) -> Result<(), Error> {
-        names
-            .iter()
-            .try_for_each(|name| self.optional::<T>(name).map(drop))
+        names.iter().try_for_each(|name| self.optional::<T>(name).map(drop))
     }
 
     /// Fails if a member is left, which is then unknown or repeated.
     pub fn finish(self) -> Result<(), Error> {
-        if self.rest.is_empty() {
-            Ok(())
-        } else {
-            Err(self.rejection())
-        }
+        if self.rest.is_empty() { Ok(()) } else { Err(self.rejection()) }
     }
 
     pub fn rejection(&self) -> Error {

@@ -110,16 +110,11 @@ impl Simulator {
             server: Server::new(Endpoint::open(socket.as_ref())?, target),
             state: State::Running,
         }));
-        let thread = thread::Builder::new()
-            .name("spdk-simulator".into())
-            .spawn({
-                let process = Arc::clone(&process);
-                move || run(&process)
-            })?;
-        Ok(Self {
-            process,
-            thread: Some(thread),
-        })
+        let thread = thread::Builder::new().name("spdk-simulator".into()).spawn({
+            let process = Arc::clone(&process);
+            move || run(&process)
+        })?;
+        Ok(Self { process, thread: Some(thread) })
     }
 
     /// Like SIGSTOP: connecting and writing still succeed, and nothing runs once this returns.

@@ -29,10 +29,7 @@ impl Error {
     pub const INVALID_PARAMS: Self = Self::fixed(-32602, "Invalid parameters");
 
     pub const fn fixed(code: i32, message: &'static str) -> Self {
-        Self {
-            code,
-            message: Cow::Borrowed(message),
-        }
+        Self { code, message: Cow::Borrowed(message) }
     }
 
     pub fn invalid_params(message: impl Into<Cow<'static, str>>) -> Self {
@@ -45,10 +42,7 @@ impl Error {
 
     /// The same code with another message.
     pub fn saying(self, message: impl Into<Cow<'static, str>>) -> Self {
-        Self {
-            message: message.into(),
-            ..self
-        }
+        Self { message: message.into(), ..self }
     }
 }
 
@@ -78,11 +72,10 @@ impl Formatter for Ascii {
         if text.bytes().all(|byte| byte < DELETE) {
             return out.write_all(text.as_bytes());
         }
-        text.encode_utf16()
-            .try_for_each(|unit| match u8::try_from(unit) {
-                Ok(byte) if byte < DELETE => out.write_all(&[byte]),
-                _ => write!(out, "\\u{unit:04X}"),
-            })
+        text.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
+            Ok(byte) if byte < DELETE => out.write_all(&[byte]),
+            _ => write!(out, "\\u{unit:04X}"),
+        })
     }
 
     fn write_char_escape<W>(&mut self, out: &mut W, escape: CharEscape) -> io::Result<()>

@@ -47,10 +47,7 @@ impl Scanner {
             self.position += count_while(&input[self.position..], is_whitespace);
             if self.expect == Expect::CommaOrClose && self.closers.is_empty() {
                 let done = std::mem::take(self);
-                return Scan::Complete {
-                    length: done.position,
-                    values: done.values,
-                };
+                return Scan::Complete { length: done.position, values: done.values };
             }
             match self.token(&input[self.position..]) {
                 Ok(length) => self.position += length,

@@ -33,20 +33,18 @@ impl Server {
         if self.slots_taken() < SLOTS
             && let Some(stream) = self.endpoint.accept()
         {
-            self.connections
-                .push(Connection::new(stream, self.target.flavor));
+            self.connections.push(Connection::new(stream, self.target.flavor));
             self.accepted += 1;
             self.peak_connections = self.peak_connections.max(self.slots_taken());
         }
-        self.connections
-            .retain_mut(|connection| match connection.turn(&mut self.target) {
-                Slot::Held => true,
-                Slot::Freed => false,
-                Slot::Lost => {
-                    self.lost_slots += 1;
-                    false
-                }
-            });
+        self.connections.retain_mut(|connection| match connection.turn(&mut self.target) {
+            Slot::Held => true,
+            Slot::Freed => false,
+            Slot::Lost => {
+                self.lost_slots += 1;
+                false
+            }
+        });
     }
 
     fn slots_taken(&self) -> usize {

@@ -16,11 +16,9 @@ pub fn list(target: &mut Target, mut params: Members) -> Result<Progress, Error>
     params.finish()?;
 
     Ok(match name {
-        Some(name) if !timeout.is_zero() => Progress::Waiting(Wait::Bdev {
-            name,
-            since: Instant::now(),
-            timeout,
-        }),
+        Some(name) if !timeout.is_zero() => {
+            Progress::Waiting(Wait::Bdev { name, since: Instant::now(), timeout })
+        }
         name => Progress::Ended(describe(target, name.as_deref())),
     })
 }
@@ -80,14 +78,8 @@ struct MemoryDomain {
 }
 
 const MALLOC_DOMAINS: &[MemoryDomain] = &[
-    MemoryDomain {
-        dma_device_id: "system",
-        dma_device_type: 1,
-    },
-    MemoryDomain {
-        dma_device_id: "SPDK_ACCEL_DMA_DEVICE",
-        dma_device_type: 2,
-    },
+    MemoryDomain { dma_device_id: "system", dma_device_type: 1 },
+    MemoryDomain { dma_device_id: "SPDK_ACCEL_DMA_DEVICE", dma_device_type: 2 },
 ];
 
 #[derive(Serialize)]

@@ -37,9 +37,7 @@ pub fn add(target: &mut Target, mut params: Members) -> Answer {
         return Err(REFUSED);
     }
     // SPDK lists the newest first.
-    subsystem
-        .listeners
-        .insert(0, Listener { address, ana_state });
+    subsystem.listeners.insert(0, Listener { address, ana_state });
     encode(true)
 }
 
@@ -94,7 +92,5 @@ fn take_choice(
     let Some(text) = params.optional::<String>(name)? else {
         return Ok(choices[0]);
     };
-    (choices.into_iter())
-        .find(|choice| choice.eq_ignore_ascii_case(&text))
-        .ok_or(REFUSED)
+    (choices.into_iter()).find(|choice| choice.eq_ignore_ascii_case(&text)).ok_or(REFUSED)
 }

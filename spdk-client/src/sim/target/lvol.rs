@@ -163,10 +163,7 @@ impl<'a> Entry<'a> {
             uuid: &bdev.uuid,
             name: &volume.name,
             is_thin_provisioned: volume.thin,
-            lvs: StoreEntry {
-                name: &store.name,
-                uuid: &store.uuid,
-            },
+            lvs: StoreEntry { name: &store.name, uuid: &store.uuid },
             ..Self::default()
         })
     }

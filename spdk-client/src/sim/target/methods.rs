@@ -86,10 +86,8 @@ static METHODS: &[(&str, When, Handler, Error)] = &[
 ];
 
 pub fn dispatch(target: &mut Target, request: &Request) -> Result<Progress, Error> {
-    let (_, when, handler, rejection) = METHODS
-        .iter()
-        .find(|(name, ..)| *name == request.method)
-        .ok_or(Error::METHOD_NOT_FOUND)?;
+    let (_, when, handler, rejection) =
+        METHODS.iter().find(|(name, ..)| *name == request.method).ok_or(Error::METHOD_NOT_FOUND)?;
     when.check(target)?;
     let params = || Members::parse(request.params.unwrap_or("{}"), rejection);
     match handler {
@@ -122,8 +120,6 @@ fn list(target: &mut Target, mut params: Members) -> Answer {
     params.ignore::<bool>(&["include_aliases"])?;
     params.finish()?;
 
-    let listed = METHODS
-        .iter()
-        .filter(|(_, when, ..)| !current || when.check(target).is_ok());
+    let listed = METHODS.iter().filter(|(_, when, ..)| !current || when.check(target).is_ok());
     encode(listed.map(|(name, ..)| name).collect::<Vec<_>>())
 }

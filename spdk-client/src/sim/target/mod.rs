@@ -60,11 +60,7 @@ pub enum Progress {
 /// What a slow call is waiting for.
 pub enum Wait {
     Initialization,
-    Bdev {
-        name: String,
-        since: Instant,
-        timeout: Duration,
-    },
+    Bdev { name: String, since: Instant, timeout: Duration },
 }
 
 impl Target {

@@ -77,14 +77,8 @@ fn lowest_free_nsid(subsystem: &Subsystem) -> u32 {
     let used = &subsystem.namespaces;
     let highest = used.last_key_value().map_or(0, |(&nsid, _)| nsid);
     // Searching only when there is a gap keeps filling a subsystem linear.
-    let search_to = if used.len() < highest as usize {
-        highest
-    } else {
-        0
-    };
-    (1..search_to)
-        .find(|nsid| !used.contains_key(nsid))
-        .unwrap_or(highest + 1)
+    let search_to = if used.len() < highest as usize { highest } else { 0 };
+    (1..search_to).find(|nsid| !used.contains_key(nsid)).unwrap_or(highest + 1)
 }
 
 fn take_hex(params: &mut Members, name: &str, digits: usize) -> Result<Option<String>, Error> {

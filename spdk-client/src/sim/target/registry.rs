@@ -16,10 +16,7 @@ pub struct Registry<T> {
 
 impl<T> Default for Registry<T> {
     fn default() -> Self {
-        Self {
-            by_serial: BTreeMap::new(),
-            serials: HashMap::new(),
-        }
+        Self { by_serial: BTreeMap::new(), serials: HashMap::new() }
     }
 }
 
@@ -41,8 +38,7 @@ impl<T: Named> Registry<T> {
     fn append(&mut self, object: T) {
         let last = self.by_serial.last_key_value();
         let serial = last.map_or(0, |(serial, _)| serial + 1);
-        self.serials
-            .extend(object.names().map(|name| (name.to_owned(), serial)));
+        self.serials.extend(object.names().map(|name| (name.to_owned(), serial)));
         self.by_serial.insert(serial, object);
     }
 

@@ -80,9 +80,8 @@ pub fn stats(target: &mut Target, mut params: Members) -> Answer {
     take_target_name(&mut params)?;
     params.finish()?;
 
-    let transports: Vec<_> = (target.transports.iter())
-        .map(|transport| json!({"trtype": transport.trtype}))
-        .collect();
+    let transports: Vec<_> =
+        (target.transports.iter()).map(|transport| json!({"trtype": transport.trtype})).collect();
     encode(json!({
         "tick_rate": TICK_RATE,
         "poll_groups": [{
