@@ -48,10 +48,18 @@ enum Command {
 const CREDENTIALS_HELP: &str =
     "Credentials come from RPC_USERNAME and RPC_PASSWORD, or from the file.";
 
+pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
+    vec![
+        ("run", run::RunSettings::declared()),
+        ("proxy", proxy::DropInSettings::declared()),
+        ("rpc", rpc::RpcSettings::declared()),
+        ("status", status::StatusSettings::declared()),
+    ]
+}
+
 /// Every setting of every command: what the one TOML file may hold.
 pub fn all_settings() -> Vec<&'static Setting> {
-    [run::RunSettings::declared(), rpc::RpcSettings::declared(), status::StatusSettings::declared()]
-        .concat()
+    settings_by_command().into_iter().flat_map(|(_, settings)| settings).collect()
 }
 
 pub fn main() -> ExitCode {

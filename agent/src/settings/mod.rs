@@ -5,6 +5,8 @@
 
 mod file;
 mod flags;
+#[cfg(test)]
+mod reference;
 mod sources;
 mod value;
 
