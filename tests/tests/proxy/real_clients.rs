@@ -126,6 +126,7 @@ fn sbctls_arbiter_sees_an_http_error_only_once_spdk_is_dead() {
     spdk.freeze();
     assert_eq!(renew(0.2), Outcome::Raised("RPCConnectionError".to_owned()));
     spdk.kill();
+    agent.await_state("crashed");
     assert_eq!(renew(180.0), Outcome::Raised("RPCHTTPError".to_owned()));
 }
 
