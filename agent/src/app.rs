@@ -56,6 +56,7 @@ impl AppSettings {
 
 pub struct App {
     pub instances: Instances,
+    pub metrics: Metrics,
     proxy: Proxy,
     readiness: Readiness,
     signals: StopSignals,
@@ -84,19 +85,23 @@ impl App {
         let ops_listener = settings.ops_address.map(http::listen).transpose()?;
         let proxy = Proxy::new(settings.proxy);
         for spec in settings.instances.specs {
-            instances.insert(Supervisor::start(spec, &proxy)?);
+            Supervisor::start(spec, &proxy, &instances)?;
         }
 
         if let Some(listener) = ops_listener {
             tracing::info!(address = %listener.local_addr()?, "ops port is open");
-            let handler =
-                Ops { instances: instances.clone(), readiness: readiness.clone(), metrics };
+            let handler = Ops {
+                instances: instances.clone(),
+                readiness: readiness.clone(),
+                metrics: metrics.clone(),
+            };
             let server = Arc::new(Server { handler, limits: proxy.settings.limits, tls: None });
             // It answers to the last, so that a slow stop can be looked into.
             tokio::spawn(server.serve(listener, CancellationToken::new()));
         }
         Ok(Self {
             instances,
+            metrics,
             proxy,
             readiness,
             signals,
@@ -112,7 +117,7 @@ impl App {
         tokio::select! {
             () = self.proxy.drain() => tracing::info!("stopped"),
             () = tokio::time::sleep(self.shutdown_timeout) => {
-                tracing::warn!("stopped at the deadline; the calls still in flight are dropped");
+                bail!("stopped at the deadline; the calls still in flight are dropped");
             }
             () = self.signals.next() => bail!("stopped by a second signal; the calls in flight are dropped"),
         }

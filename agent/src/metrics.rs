@@ -34,10 +34,31 @@ impl Metrics {
         registry.register_collector(Box::new(self.clone()));
         let mut text = String::new();
         match prometheus_text::encode(&mut text, &registry) {
-            Ok(()) => http::respond(StatusCode::OK, prometheus_text::CONTENT_TYPE, text),
+            Ok(()) => http::respond(
+                StatusCode::OK,
+                prometheus_text::CONTENT_TYPE,
+                with_decimal_bounds(&text),
+            ),
             Err(_) => http::text(StatusCode::SERVICE_UNAVAILABLE, "cannot encode the metrics"),
         }
     }
+}
+
+/// Writes `le="1"` as `le="1.0"`, like simplyblock's proxy: Prometheus 2 compares bounds as text.
+fn with_decimal_bounds(page: &str) -> String {
+    const BOUND: &str = "le=\"";
+    let mut text = String::with_capacity(page.len());
+    for line in page.split_inclusive('\n') {
+        let is_bucket = line.split_once('{').is_some_and(|(name, _)| name.ends_with("_bucket"));
+        let bound = line.rsplit_once(BOUND).and_then(|(_, rest)| rest.split_once('"'));
+        match bound.filter(|(bound, _)| is_bucket && bound.parse::<u64>().is_ok()) {
+            Some((bound, _)) => {
+                text += &line.replace(&format!("{BOUND}{bound}\""), &format!("{BOUND}{bound}.0\""))
+            }
+            None => text += line,
+        }
+    }
+    text
 }
 
 impl Collector for Metrics {

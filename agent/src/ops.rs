@@ -47,7 +47,7 @@ impl Ops {
         let Some(instance) = port.parse().ok().and_then(|port| self.instances.get(port)) else {
             return http::text(StatusCode::NOT_FOUND, "no instance has that port");
         };
-        let health = instance.health.borrow().check();
+        let health = instance.check();
         verdict(
             self.readiness
                 .check()

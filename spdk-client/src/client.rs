@@ -127,10 +127,14 @@ impl Client {
     }
 
     /// Sends a request without waiting for its outcome. Its connection is not used again.
+    ///
+    /// From 26.05 on SPDK gives no sign that a notification has ended, so its connection
+    /// could not be counted. Unless SPDK is known to be older, the request gets an id.
     pub async fn notify(&self, request: &Request, options: CallOptions<'_>) -> Result<(), NotSent> {
-        let exchange = self.send(request, Instant::now(), options).await?;
-        exchange
-            .outlast_notification(self.version().is_none_or(|version| version.fields.is_modern()));
+        let is_answered = !request.is_notification()
+            || self.version().is_some_and(|version| !version.fields.is_modern());
+        let request = if is_answered { request.clone() } else { request.with_id() };
+        self.send(&request, Instant::now(), options).await?.outlast_notification();
         Ok(())
     }
 

@@ -5,11 +5,10 @@
 //! that gives up.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::connection::Connection;
 use crate::pool::Ticket;
@@ -17,8 +16,6 @@ use crate::{OutcomeUnknown, Reply};
 
 /// A larger reply takes long enough to check that it would delay other calls.
 const INLINE_CHECK_LIMIT: usize = 128 * 1024;
-/// How long a notification counts against an SPDK that never says when it is done.
-const SILENT_NOTIFICATION_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Exchange {
     pub ticket: Ticket,
@@ -61,15 +58,12 @@ impl Exchange {
         let _ = caller.send(outcome);
     }
 
-    /// Counts a notification's connection until its handler ends, then closes it.
-    ///
-    /// Before 26.05 SPDK writes a fragment of a reply at that point, which would
-    /// corrupt the next reply. A later SPDK is `silent`, so there we can only guess.
-    pub fn outlast_notification(mut self, silent: bool) {
+    /// Counts a notification's connection until SPDK starts to write, which is when
+    /// its handler has ended. What it writes may be a fragment, so the connection is closed.
+    pub fn outlast_notification(mut self) {
         self.ticket.abandon();
         tokio::spawn(async move {
-            let patience = if silent { SILENT_NOTIFICATION_TIME } else { Duration::MAX };
-            let _ = timeout(patience, self.connection.until_disturbed()).await;
+            self.connection.until_disturbed().await;
             drop(self);
         });
     }

@@ -102,6 +102,26 @@ impl Request {
         Self::parse(serde_json::to_vec(&wire).map_err(InvalidRequest::NotJson)?)
     }
 
+    /// The same call with an id, so that SPDK answers it. All other bytes stay.
+    pub(crate) fn with_id(&self) -> Self {
+        #[derive(Deserialize)]
+        struct Id<'a> {
+            #[serde(borrow)]
+            id: &'a RawValue,
+        }
+        let mut bytes = self.bytes.to_vec();
+        let mut shape = self.shape;
+        if let Ok(Id { id }) = serde_json::from_slice(&self.bytes) {
+            let start = id.get().as_ptr().addr() - self.bytes.as_ptr().addr();
+            bytes.splice(start..start + id.get().len(), *b"0");
+        } else {
+            let inside = bytes.len() - bytes.trim_ascii_start().len() + 1;
+            bytes.splice(inside..inside, *br#""id":0,"#);
+            shape.values += 2;
+        }
+        Self { bytes: bytes.into(), method: Arc::clone(&self.method), has_id: true, shape }
+    }
+
     /// The method, with its escapes decoded as SPDK decodes them.
     pub fn method(&self) -> &Arc<str> {
         &self.method
@@ -233,6 +253,13 @@ mod tests {
         for body in [r#"{"method":"m"}"#, r#"{"id":null,"method":"m","params":{"id":1}}"#] {
             assert!(Request::parse(body).unwrap().is_notification(), "{body}");
         }
+    }
+
+    #[test]
+    fn a_notification_can_be_given_an_id() {
+        let with_id = |body: &'static str| Request::parse(body).unwrap().with_id().bytes;
+        assert_eq!(with_id(r#" {"method":"m"}"#), r#" {"id":0,"method":"m"}"#);
+        assert_eq!(with_id(r#"{"method":"null","id": null}"#), r#"{"method":"null","id": 0}"#);
     }
 
     #[test]

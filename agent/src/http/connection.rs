@@ -25,10 +25,12 @@ const LINGER: Duration = Duration::from_secs(2);
 const HEADER_SLACK: usize = 4;
 
 /// Why the server ended a connection.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Cutoff {
-    #[error("the TLS handshake failed")]
-    HandshakeFailed,
+    #[error("the TLS handshake failed: {0}")]
+    HandshakeFailed(String),
+    #[error("the request is not HTTP/1: {0}")]
+    NotHttp(String),
     #[error("the TLS handshake took too long")]
     HandshakeTimeout,
     #[error("the request's headers took too long")]
@@ -84,10 +86,7 @@ impl<H: Handler> Connection<H> {
             Ok(stream) => Box::pin(self.speak_http(stream)).await,
             // A TCP health check comes and goes without a word.
             Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,
-            Err(error) => {
-                tracing::debug!(peer = %self.peer.address, %error, "TLS handshake failed");
-                Some(Cutoff::HandshakeFailed)
-            }
+            Err(error) => Some(Cutoff::HandshakeFailed(error.to_string())),
         }
     }
 
@@ -109,13 +108,17 @@ impl<H: Handler> Connection<H> {
                 }
             }
         };
-        let error = ended.err();
-        if self.has_unread_request.load(Ordering::Relaxed)
-            || error.as_ref().is_some_and(hyper::Error::is_parse)
-        {
+        let refusal = ended.err().filter(hyper::Error::is_parse);
+        if self.has_unread_request.load(Ordering::Relaxed) || refusal.is_some() {
             self.linger().await;
         }
-        error.filter(hyper::Error::is_parse_too_large).map(|_| Cutoff::HeadersTooLarge)
+        refusal.map(|error| {
+            if error.is_parse_too_large() {
+                Cutoff::HeadersTooLarge
+            } else {
+                Cutoff::NotHttp(error.to_string())
+            }
+        })
     }
 
     async fn answer(&self, request: Request) -> Result<Response, HangUp> {

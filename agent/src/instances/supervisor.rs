@@ -5,18 +5,19 @@ use std::sync::Arc;
 use spdk_client::{Client, Link, Monitor};
 use tokio::sync::watch;
 
-use super::{Health, Instance, InstanceSpec, Record, State};
+use super::{Health, Instance, InstanceSpec, Instances, Record, State};
 use crate::proxy::{Proxy, RpcPort};
 
 pub struct Supervisor {
     instance: Arc<Instance>,
     health: watch::Sender<Health>,
     port: RpcPort,
+    instances: Instances,
 }
 
 impl Supervisor {
     /// Starts to watch a static instance, until the agent stops.
-    pub fn start(spec: InstanceSpec, proxy: &Proxy) -> anyhow::Result<Arc<Instance>> {
+    pub fn start(spec: InstanceSpec, proxy: &Proxy, instances: &Instances) -> anyhow::Result<()> {
         let state = if spec.hold { State::Starting } else { State::Stopped };
         let (health, published) = watch::channel(Health { state, link: None, port_error: None });
         let mut config = proxy.settings.client.clone();
@@ -28,9 +29,10 @@ impl Supervisor {
 
         let mut port = proxy.port_for(&instance);
         if state == State::Stopped { port.check_free() } else { port.open() }?;
-        let mut supervisor = Self { instance: Arc::clone(&instance), health, port };
+        instances.insert(Arc::clone(&instance));
+        let mut supervisor = Self { instance, health, port, instances: instances.clone() };
         tokio::spawn(monitor.run(move |link| supervisor.follow(link)));
-        Ok(instance)
+        Ok(())
     }
 
     /// The port opens before the new state is published, so whoever sees "up" can connect.
@@ -46,6 +48,7 @@ impl Supervisor {
         if new != old {
             self.log(&old, &new);
             self.health.send_replace(new);
+            self.instances.announce_change();
         }
     }
 

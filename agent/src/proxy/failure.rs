@@ -103,7 +103,8 @@ impl From<Error> for Refusal {
 /// A connection that the server ended, as an entry for the record.
 pub(super) fn cutoff_failure(cutoff: Cutoff) -> Failure {
     let reason = match cutoff {
-        Cutoff::HandshakeFailed => "handshake_failed",
+        Cutoff::HandshakeFailed(_) => "handshake_failed",
+        Cutoff::NotHttp(_) => "bad_request",
         Cutoff::HandshakeTimeout => "handshake_timeout",
         Cutoff::HeaderTimeout => "header_timeout",
         Cutoff::HeadersTooLarge => "headers_too_large",

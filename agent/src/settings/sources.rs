@@ -71,7 +71,8 @@ impl Sources {
         let Found { origin, text } = self.find(setting)?;
         let problem = match text.as_deref().map(|text| (text, T::parse(text))) {
             Ok((_, Ok(value))) => return Some(value),
-            Ok((_, Err(cause))) if setting.form == Form::Secret => cause,
+            // Before an @ there may be a password.
+            Ok((text, Err(cause))) if setting.form == Form::Secret || text.contains('@') => cause,
             Ok((text, Err(cause))) => format!("{text:?}: {cause}"),
             Err(cause) => cause.to_string(),
         };

@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
-use x509_cert::Certificate;
 use x509_cert::der::Decode;
+use x509_cert::{Certificate, Version};
 
 use super::pem::PemFile;
 use super::{TlsFiles, provider};
@@ -156,6 +156,11 @@ impl Material {
         let chain = self.chain.certificates()?;
         let leaf = Certificate::from_der(&chain[0])
             .with_context(|| format!("{} is no certificate", self.chain))?;
+        ensure!(
+            leaf.tbs_certificate().version() == Version::V3,
+            "{} must be reissued as X.509 v3",
+            self.chain
+        );
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)

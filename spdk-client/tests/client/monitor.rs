@@ -108,6 +108,9 @@ async fn death_is_proven_only_when_the_socket_refuses_and_the_lock_is_free() {
     let simulator = folder.simulator();
     std::fs::remove_file(&socket).unwrap();
     assert!(!is_provably_dead(&socket).await, "alive without its socket");
+    let link = socket.with_file_name("link.sock");
+    std::os::unix::fs::symlink("spdk.sock", &link).unwrap();
+    assert!(!is_provably_dead(&link).await, "alive behind a link");
     simulator.stop();
     assert!(is_provably_dead(&socket).await, "stopped");
 }

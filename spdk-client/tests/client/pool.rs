@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use spdk_client::api::SpdkClient;
+use spdk_client::sim::{Flavor, Options, Simulator};
 use spdk_client::{
     CallOptions, Client, Config, Error, NotSent, OutcomeUnknown, Reply, Request, Stage,
 };
@@ -138,6 +139,27 @@ async fn a_connection_is_not_used_again_after_a_notification() {
     client.call(&version()).await.unwrap();
     until(|| client.snapshot().calls.is_empty()).await;
     assert_eq!((simulator.stats().accepted, simulator.executed().len()), (2, 3));
+}
+
+#[tokio::test]
+async fn notifications_count_until_they_end_even_where_spdk_does_not_answer_them() {
+    let folder = Folder::new();
+    let options = Options { flavor: Flavor::Modern, ..Options::default() };
+    let (simulator, client) =
+        (Simulator::start(folder.socket(), options).unwrap(), folder.client(|_| {}));
+    client.set_version(Some(client.spdk_get_version().await.unwrap()));
+    let slow =
+        Request::parse(r#"{"method":"bdev_get_bdevs","params":{"name":"late","timeout":3600000}}"#)
+            .unwrap();
+    for _ in 0..Config::MAX_POOL_SIZE {
+        client.notify(&slow, CallOptions::within(PATIENCE)).await.unwrap();
+    }
+    until(|| simulator.executed().len() == 56).await;
+    let one_more = client.notify(&slow, CallOptions::within(Duration::from_millis(300))).await;
+    assert!(matches!(one_more, Err(NotSent::TimedOut)), "{one_more:?}");
+
+    end_slow_calls(&folder).await;
+    until(|| client.snapshot().calls.is_empty()).await;
 }
 
 #[tokio::test]

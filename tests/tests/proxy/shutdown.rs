@@ -42,5 +42,5 @@ fn a_call_that_outlasts_the_deadline_is_dropped() {
     agent.process.signal(Signal::SIGTERM);
 
     assert_eq!(caller.receive(), Err(Failure::Dropped));
-    assert!(agent.process.wait().code().is_some(), "the signal itself ended it");
+    assert_eq!(agent.process.wait().code(), Some(1));
 }
