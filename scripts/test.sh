@@ -3,7 +3,7 @@
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
-options=(--workspace --locked)
+options=(--workspace --all-features --locked)
 
 # Every end-to-end test creates a network namespace. Without root that takes a
 # user namespace, which a process cannot enter once it has threads.
@@ -19,5 +19,5 @@ if [[ -n ${SPDK_TGT:-} ]]; then
 fi
 
 # `cargo test` does not build a binary for another package's tests.
-cargo build --workspace --locked
+cargo build --workspace --all-features --locked
 cargo test "${options[@]}" "$@"

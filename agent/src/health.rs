@@ -33,3 +33,17 @@ impl Drop for Obstacle {
         self.readiness.0.lock().remove(self.reason);
     }
 }
+
+/// What a part of the agent has found out about the worker.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Finding {
+    /// It has not looked yet, or could not tell.
+    #[default]
+    Unknown,
+    Fine,
+    /// `reason` is one word in CamelCase, as Kubernetes wants it.
+    Trouble {
+        reason: &'static str,
+        message: String,
+    },
+}

@@ -1,16 +1,23 @@
 //! spdk-agent: the node agent for SPDK storage workers.
 
 mod app;
+mod capabilities;
 mod cli;
+mod devices;
+mod files;
 mod health;
+mod host;
 mod http;
 mod instances;
+mod k8s;
 mod logging;
 mod metrics;
 mod ops;
+mod program;
 mod proxy;
 mod settings;
 mod signals;
+mod slots;
 mod status;
 mod tls;
 

@@ -5,10 +5,13 @@
 //! test cannot go on from, and a failing test prints its processes' logs.
 
 mod agent;
+pub mod cluster;
+pub mod fake_host;
 pub mod http;
 mod metrics;
 pub mod pki;
 mod process;
+pub mod qemu;
 mod sandbox;
 pub mod sbctl;
 mod scripted;

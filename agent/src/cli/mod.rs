@@ -1,11 +1,16 @@
 //! The command line. Commands parse, call into the rest of the agent, and render.
 
+mod cleanup;
+mod configure;
 mod demo;
+mod devices;
 mod output;
+mod probe;
 mod proxy;
 mod rpc;
 mod run;
 mod simulator;
+mod slots;
 mod status;
 
 use std::process::ExitCode;
@@ -36,6 +41,16 @@ enum Command {
     Proxy(Flags<proxy::DropInSettings>),
     /// Run on loopback against the built-in SPDK simulator, changing nothing on this host
     Demo(demo::Demo),
+    /// Plan this worker's slots, and write sn_config_file
+    Configure(configure::Configure),
+    /// Report what the kernel can do
+    Probe(probe::Probe),
+    /// List the drives, and whether the host uses them
+    Devices(devices::Devices),
+    /// Show the configured slots, and whether the host still fits them
+    Slots(slots::Slots),
+    /// Remove this node's slices, Lease and conditions from Kubernetes
+    Cleanup(cleanup::Cleanup),
     /// Make one call, over SPDK's socket or an agent's URL
     #[command(after_help = CREDENTIALS_HELP)]
     Rpc(rpc::Rpc),
@@ -52,6 +67,11 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
     vec![
         ("run", run::RunSettings::declared()),
         ("proxy", proxy::DropInSettings::declared()),
+        ("configure", configure::Configure::settings()),
+        ("probe", probe::Probe::settings()),
+        ("devices", devices::Devices::settings()),
+        ("slots", slots::Slots::settings()),
+        ("cleanup", cleanup::Cleanup::settings()),
         ("rpc", rpc::RpcSettings::declared()),
         ("status", status::StatusSettings::declared()),
     ]
@@ -83,6 +103,11 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Run(flags) => flags.resolve()?.execute().await,
             Command::Proxy(flags) => flags.resolve()?.execute().await,
             Command::Demo(command) => command.execute().await,
+            Command::Configure(command) => command.execute().await,
+            Command::Probe(command) => command.execute().await,
+            Command::Devices(command) => command.execute().await,
+            Command::Slots(command) => command.execute().await,
+            Command::Cleanup(command) => command.execute().await,
             Command::Rpc(command) => command.execute().await,
             Command::Status(command) => command.execute().await,
             Command::Simulator(command) => command.execute().await,

@@ -1,0 +1,1 @@
+//! Probes the kernel, and loads its modules.

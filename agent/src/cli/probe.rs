@@ -1,0 +1,16 @@
+//! `spdk-agent probe`
+
+use crate::settings::Setting;
+
+#[derive(clap::Args)]
+pub struct Probe {}
+
+impl Probe {
+    pub fn settings() -> Vec<&'static Setting> {
+        Vec::new()
+    }
+
+    pub async fn execute(self) -> anyhow::Result<()> {
+        anyhow::bail!("this command is not built yet")
+    }
+}

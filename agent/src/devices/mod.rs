@@ -1,0 +1,1 @@
+//! Changes to drives and hugepages.

@@ -1,0 +1,1 @@
+//! Kubernetes: the Node, its slices and its Lease.

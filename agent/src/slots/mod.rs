@@ -1,0 +1,1 @@
+//! Slots: the planned shares of a worker.

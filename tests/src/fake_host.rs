@@ -1,0 +1,1 @@
+//! A folder of plain files that stands in for a host.
