@@ -4,8 +4,23 @@
 //! unreadable. All paths go through a [`Host`], so a folder of plain files and
 //! links can stand in for a machine.
 
+pub mod block;
 pub mod capabilities;
+pub mod cpu;
 mod host;
+pub mod machine;
+pub mod memory;
 pub mod modules;
+pub mod mounts;
+pub mod net;
+pub mod nvme;
+pub mod partitions;
+pub mod pci;
+pub mod processes;
+pub mod signatures;
+mod sysfs;
+pub mod uevents;
+pub mod usage;
 
 pub use host::{Host, Unreadable};
+pub use pci::PciAddress;

@@ -1,0 +1,146 @@
+//! The marks that file systems, volume managers and the like leave on a device.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use crate::block::{self, Access, Disk, Volume};
+use crate::partitions::{Scheme, Table};
+use crate::{Host, Unreadable};
+
+const KIB: u64 = 1 << 10;
+const GIB: u64 = 1 << 30;
+const MD_MAGIC: &[u8] = &[0xfc, 0x4e, 0x2b, 0xa9];
+const ZFS_LABEL: u64 = 256 * KIB;
+const ZFS_UBERBLOCK: u64 = 0x00ba_b10c;
+
+/// A format's name, its magic bytes, and the offsets at which they may be.
+type Format<'a> = (&'static str, &'a [u8], &'a [u64]);
+
+const AT_THE_START: &[Format] = &[
+    ("LVM", b"LABELONE", &[0, 512, 1024, 1536]),
+    ("md RAID", MD_MAGIC, &[0, 4 * KIB]),
+    ("Ceph", b"bluestore block device", &[0, GIB, 10 * GIB, 100 * GIB, 1000 * GIB]),
+    ("LUKS", b"LUKS\xba\xbe", &[0]),
+    ("LUKS", b"SKUL\xba\xbe", &[1 << 14, 1 << 15, 1 << 16, 1 << 17, 1 << 18, 1 << 19, 1 << 20]),
+    ("LUKS", b"SKUL\xba\xbe", &[1 << 21, 1 << 22]),
+    ("swap", b"SWAPSPACE2", &[4086, 8182, 16374, 32758, 65526]),
+    ("hibernation", b"S1SUSPEND", &[4086, 8182, 16374, 32758, 65526]),
+    ("ext4", &[0x53, 0xef], &[1080]),
+    ("XFS", b"XFSB", &[0]),
+    ("btrfs", b"_BHRfS_M", &[64 * KIB + 64]),
+    ("F2FS", &[0x10, 0x20, 0xf5, 0xf2], &[KIB]),
+    ("EROFS", &[0xe2, 0xe1, 0xf5, 0xe0], &[KIB]),
+    ("JFS", b"JFS1", &[32 * KIB]),
+    ("ReiserFS", b"ReIsEr", &[8 * KIB + 52, 64 * KIB + 52]),
+    ("FAT", b"FAT32   ", &[82]),
+    ("FAT", b"FAT1", &[54]),
+    ("exFAT", b"EXFAT   ", &[3]),
+    ("NTFS", b"NTFS    ", &[3]),
+    ("BitLocker", b"-FVE-FS-", &[3]),
+    ("ISO 9660", b"CD001", &[32 * KIB + 1]),
+    ("SquashFS", b"hsqs", &[0]),
+    ("OCFS2", b"OCFSV2", &[KIB, 2 * KIB, 4 * KIB, 8 * KIB]),
+    ("GFS2", &[0x01, 0x16, 0x19, 0x70], &[64 * KIB]),
+    ("VMFS", &[0x0d, 0xd0, 0x01, 0xc0], &[1024 * KIB]),
+    ("bcache", &[0xc6, 0x85, 0x73, 0xf6], &[4 * KIB + 24]),
+    ("VDO", b"dmvdo001", &[0]),
+    ("Stratis", b"!Stra0tis", &[516, 9 * 512 + 4]),
+    ("Oracle ASM", b"ORCLDISK", &[32]),
+];
+
+/// A format's mark on a device.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signature {
+    /// The format, such as `ZFS`. ext2 and ext3 count as `ext4`.
+    pub format: &'static str,
+    /// Where its magic bytes are.
+    pub offset: u64,
+    /// How many they are.
+    pub length: usize,
+}
+
+/// Every signature on an open device, partition tables aside.
+pub fn find(device: &File) -> io::Result<Vec<Signature>> {
+    let size = block::size_of(device)?;
+    let before_end = |alignment: u64, distance| (size - size % alignment).saturating_sub(distance);
+    let at_the_end: &[Format] = &[
+        ("md RAID", MD_MAGIC, &[before_end(4 * KIB, 8 * KIB), before_end(64 * KIB, 64 * KIB)]),
+        ("Intel RAID", b"Intel Raid ISM Cfg Sig. ", &[before_end(1, KIB), before_end(1, 8 * KIB)]),
+        ("DDF RAID", &[0xde, 0x11, 0xde, 0x11], &[before_end(1, 512)]),
+        ("DRBD", &[0x83, 0x74, 0x02], &[before_end(4 * KIB, 4 * KIB - 60)]),
+    ];
+    let mut found = Vec::new();
+    for &(format, magic, offsets) in AT_THE_START.iter().chain(at_the_end) {
+        for &offset in offsets {
+            if read_at(device, offset, magic.len())? == magic {
+                found.push(Signature { format, offset, length: magic.len() });
+            }
+        }
+    }
+    let last_label = before_end(ZFS_LABEL, ZFS_LABEL);
+    for label in [0, ZFS_LABEL, last_label.saturating_sub(ZFS_LABEL), last_label] {
+        found.extend(zfs_uberblocks(device, label)?);
+    }
+    Ok(found)
+}
+
+/// The second half of a ZFS label is a ring of uberblocks, in either byte order.
+fn zfs_uberblocks(device: &File, label: u64) -> io::Result<Vec<Signature>> {
+    let start = label + ZFS_LABEL / 2;
+    let ring = read_at(device, start, ZFS_LABEL as usize / 2)?;
+    let magics = [ZFS_UBERBLOCK.to_le_bytes(), ZFS_UBERBLOCK.to_be_bytes()];
+    let slots = (start..).step_by(KIB as usize).zip(ring.chunks(KIB as usize));
+    let used = slots.filter(|(_, slot)| magics.iter().any(|magic| slot.starts_with(magic)));
+    Ok(used.map(|(offset, _)| Signature { format: "ZFS", offset, length: 8 }).collect())
+}
+
+/// What someone other than simplyblock left on `volume`, which is `disk` or a partition of it.
+///
+/// Each finding is a phrase, such as `a signature of ZFS on nvme0n1`.
+pub fn foreign(host: &Host, disk: &Disk, volume: &Volume) -> Result<Vec<String>, Unreadable> {
+    if volume.name != disk.name {
+        return signatures_on(host, volume);
+    }
+    if disk.size == 0 && host.is_live() {
+        return Ok(Vec::new());
+    }
+    let mut findings = Vec::new();
+    for volume in disk.volumes() {
+        findings.extend(signatures_on(host, volume)?);
+    }
+    let table = Table::of(host, disk)?;
+    let entry = |index: Option<u32>| table.as_ref()?.entry(index?);
+    for partition in &disk.partitions {
+        if !entry(partition.index).is_some_and(|entry| entry.is_simplyblocks()) {
+            findings.push(format!("partition {}", partition.name));
+        }
+    }
+    // The kernel shows no partitions of a table that is damaged, or for another sector size.
+    if let Some(Table { scheme, entries }) = &table {
+        let scheme = if *scheme == Scheme::Gpt { "GPT" } else { "MBR" };
+        let is_shown = |index| disk.partitions.iter().any(|it| it.index == Some(index));
+        let unseen = entries.iter().filter(|it| !it.is_simplyblocks() && !is_shown(it.index));
+        findings
+            .extend(unseen.map(|it| format!("{scheme} partition {} on {}", it.index, disk.name)));
+    }
+    Ok(findings)
+}
+
+fn signatures_on(host: &Host, volume: &Volume) -> Result<Vec<String>, Unreadable> {
+    let Some(device) = block::open(host, volume, Access::Read)? else { return Ok(Vec::new()) };
+    let found =
+        find(&device).map_err(|source| Unreadable { path: volume.device_path(), source })?;
+    let mut formats: Vec<_> = found.iter().map(|signature| signature.format).collect();
+    formats.sort_unstable();
+    formats.dedup();
+    Ok(formats.iter().map(|format| format!("a signature of {format} on {}", volume.name)).collect())
+}
+
+/// Up to `length` bytes: fewer where the device ends.
+pub(crate) fn read_at(device: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    let left = block::size_of(device)?.saturating_sub(offset);
+    let mut bytes = vec![0; length.min(left.try_into().unwrap_or(usize::MAX))];
+    device.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}

@@ -1,1 +1,0 @@
-//! A folder of plain files that stands in for a host.
