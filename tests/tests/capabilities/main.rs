@@ -1,0 +1,3 @@
+//! Capabilities: on folders of plain files, and on real kernels in QEMU.
+
+mod guest;
