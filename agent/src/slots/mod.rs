@@ -1,1 +1,26 @@
-//! Slots: the planned shares of a worker.
+//! Slots: the planned shares of this worker, and the config file that holds them.
+
+mod config;
+pub mod cpus;
+mod layout;
+mod persist;
+mod plan;
+mod record;
+mod report;
+mod roles;
+mod sizing;
+mod store;
+mod survey;
+mod validate;
+mod watch;
+
+pub use config::{Config, Slot};
+pub use cpus::check_cores_allowed;
+pub use layout::Topology;
+pub use persist::{SlotEdit, persist_node_config};
+pub use report::Report;
+pub use roles::recalculate_cores_distribution;
+pub use sizing::hugepage_need;
+pub use store::{ReadError, Store, Stored};
+pub use validate::check_applicable;
+pub use watch::watch_config;

@@ -1,0 +1,91 @@
+//! What we note beside the config file: who wrote it, from which inputs, and for which drives.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::config::{Config, Socket};
+
+pub const VERSION: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u64,
+    pub owner: String,
+    pub inputs: Inputs,
+    /// By PCI address, or in lblk mode by serial.
+    pub drives: BTreeMap<String, Identity>,
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
+}
+
+/// What the kernel told of a drive. It tells none of this once SPDK's driver has the drive.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub serial: Option<String>,
+    pub model: Option<String>,
+    pub size: Option<u64>,
+}
+
+/// The settings that shape a plan, in a form in which spelling makes no difference.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub max_lvol: u64,
+    pub max_size: u64,
+    pub sockets_to_use: Vec<Socket>,
+    pub nodes_per_socket: usize,
+    #[serde(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filters {
+    pub pci_allowed: BTreeSet<String>,
+    pub pci_blocked: BTreeSet<String>,
+    pub device_model: Option<String>,
+    pub size_range: Option<SizeRange>,
+    pub nvme_devices: BTreeSet<String>,
+    pub lblk: bool,
+    pub blk_names: BTreeSet<String>,
+    pub blk_names_exclude: BTreeSet<String>,
+    pub blk_serials: BTreeSet<String>,
+    /// In lblk mode only.
+    pub jm_percent: Option<u64>,
+}
+
+/// Both bounds are exclusive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SizeRange {
+    pub above: u64,
+    pub below: Option<u64>,
+}
+
+impl Record {
+    pub fn new(owner: &str, inputs: &Inputs, drives: BTreeMap<String, Identity>) -> Self {
+        let (owner, inputs) = (owner.to_owned(), inputs.clone());
+        Self { version: VERSION, owner, inputs, drives, unknown: Map::new() }
+    }
+
+    /// False once another tool has planned the file anew, and left the record behind.
+    pub fn describes(&self, config: &Config) -> bool {
+        let sockets = config.slots.iter().map(|slot| slot.socket);
+        self.drives.keys().eq(BTreeSet::from_iter(config.drives()))
+            && self.inputs.slot_sockets().eq(sockets)
+    }
+}
+
+impl Inputs {
+    /// The socket of each slot, in the slots' order.
+    pub fn slot_sockets(&self) -> impl Iterator<Item = Socket> {
+        let sockets = self.sockets_to_use.iter();
+        sockets.flat_map(|socket| std::iter::repeat_n(*socket, self.nodes_per_socket))
+    }
+}
+
+impl SizeRange {
+    pub fn contains(self, size: u64) -> bool {
+        size > self.above && self.below.is_none_or(|below| size < below)
+    }
+}

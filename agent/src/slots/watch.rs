@@ -1,0 +1,88 @@
+//! Keeps the config condition and its gauges up to date.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tracing::{info, warn};
+
+use super::report::Report;
+use super::store::Store;
+use crate::health::Finding;
+use crate::host::HostSettings;
+use crate::metrics::{Metrics, Scrape, Source};
+
+const RESCAN_INTERVAL: Duration = Duration::from_secs(5);
+/// After this long, a scan's last result is no longer news.
+const SCAN_PATIENCE: Duration = Duration::from_secs(30);
+/// A hot-plug is a burst of events, and need not cause a scan for each.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+struct Latest(Mutex<Option<Report>>);
+
+impl Source for Latest {
+    fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
+        self.0.lock().as_ref().map_or(Ok(()), |report| report.export(scrape))
+    }
+}
+
+/// Compares the config with the host, on a timer and when drives come or go.
+pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> watch::Receiver<Finding> {
+    let (latest, hints) = (Arc::new(Latest::default()), Arc::new(Notify::new()));
+    metrics.add(latest.clone());
+    let listener = Arc::downgrade(&hints);
+    let hint = move || listener.upgrade().inspect(|hints| hints.notify_one()).is_some();
+    if let Err(error) = probes::uevents::watch(&settings.host, hint) {
+        warn!(%error, "no hot-plug hints: drives are seen at the next rescan");
+    }
+    let (findings, receiver) = watch::channel(Finding::Unknown);
+    tokio::spawn(rescan(settings.clone(), hints, Publisher { latest, findings }));
+    receiver
+}
+
+async fn rescan(settings: HostSettings, hints: Arc<Notify>, publisher: Publisher) {
+    let unknown = |cause: String| Report { unknown: Some(cause), ..Report::default() };
+    loop {
+        let (host, store) = (settings.host.clone(), Store::new(&settings.state_dir));
+        let mut scan = tokio::task::spawn_blocking(move || Report::read(&host, &store));
+        let scanned = match tokio::time::timeout(SCAN_PATIENCE, &mut scan).await {
+            Ok(scanned) => scanned,
+            Err(_) => {
+                publisher.publish(unknown("the scan hangs".into()));
+                scan.await
+            }
+        };
+        publisher.publish(scanned.unwrap_or_else(|error| unknown(error.to_string())));
+        if tokio::time::timeout(RESCAN_INTERVAL, hints.notified()).await.is_ok() {
+            tokio::time::sleep(SETTLING_TIME).await;
+        }
+    }
+}
+
+struct Publisher {
+    latest: Arc<Latest>,
+    findings: watch::Sender<Finding>,
+}
+
+impl Publisher {
+    fn publish(&self, report: Report) {
+        let (finding, unknown) = (report.finding(), report.unknown.clone());
+        let previous = self.latest.0.lock().replace(report);
+        if let Some(cause) = &unknown
+            && previous.is_none_or(|previous| previous.unknown != unknown)
+        {
+            warn!("cannot tell whether the host fits the config: {cause}");
+        }
+        if *self.findings.borrow() == finding {
+            return;
+        }
+        match (self.findings.send_replace(finding.clone()), finding) {
+            (_, Finding::Trouble { reason, message }) => warn!(reason, "{message}"),
+            (Finding::Trouble { .. }, Finding::Fine) => info!("the config is in order again"),
+            _ => {}
+        }
+    }
+}
