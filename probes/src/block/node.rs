@@ -19,6 +19,8 @@ pub enum Access {
     Exclusive,
     /// Like `Exclusive`, for writing too.
     Write,
+    /// Writing with no claim, for a caller that holds one on the disk around it or a partition in it.
+    WriteUnclaimed,
 }
 
 /// Opens the node of `volume`, having made sure that it is that very device.
@@ -33,7 +35,7 @@ pub fn open(host: &Host, volume: &Volume, access: Access) -> Result<Option<File>
 fn open_checked(host: &Host, volume: &Volume, access: Access) -> io::Result<Option<File>> {
     let path = host.path(volume.device_path());
     let mut options = OpenOptions::new();
-    options.read(true).write(access == Access::Write);
+    options.read(true).write(matches!(access, Access::Write | Access::WriteUnclaimed));
     if !host.is_live() {
         return match path.metadata() {
             Ok(node) if node.is_file() => options.open(path).map(Some),
@@ -41,7 +43,7 @@ fn open_checked(host: &Host, volume: &Volume, access: Access) -> io::Result<Opti
             _ => Ok(None),
         };
     }
-    if access != Access::Read {
+    if matches!(access, Access::Exclusive | Access::Write) {
         options.custom_flags(OFlag::O_EXCL.bits());
     }
     // A container's /dev is a copy from its start, and numbers are reused.

@@ -1,0 +1,223 @@
+//! The guard, which every change of a drive passes. The kernel has none: it unbinds a mounted disk.
+
+use std::fmt;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use probes::block::{self, Access, Disk, Volume};
+use probes::nvme::{self, Controller};
+use probes::usage::Usage;
+use probes::{PciAddress, Unreadable, signatures};
+
+use super::{Drives, patiently};
+
+/// Long enough for another look at the drive to end.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(200);
+
+/// A drive, or a part of one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    /// An NVMe controller, with all its namespaces.
+    Controller(PciAddress),
+    /// A disk or a partition, by its kernel name.
+    Block(String),
+}
+
+/// Our right to what is on a drive. None of these gives us a drive that is in use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    /// It is in the config, whatever is on it.
+    Ours,
+    /// It is newly chosen, and must bear nobody else's signature or partitions.
+    Chosen,
+    /// It is newly chosen, by name and with `--force`.
+    Forced,
+}
+
+/// Why a drive may not be touched.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no {} {target}", target.kind())]
+    Missing { target: Target },
+    #[error("{target} is in use: {reason}")]
+    InUse { target: Target, reason: String },
+    #[error("cannot tell whether {target} is in use: {cause}")]
+    CannotTell { target: Target, cause: Unreadable },
+    #[error(
+        "{target} holds someone else's data: {}. Name it and give --force to take it",
+        findings.join(", ")
+    )]
+    Foreign { target: Target, findings: Vec<String> },
+}
+
+/// What the guard saw of a drive that it let pass.
+pub(super) struct Seen {
+    pub controller: Option<Controller>,
+    /// A controller's namespaces in order, or the disk that a block device is or lies on.
+    pub disks: Vec<Disk>,
+}
+
+/// Leave to change a drive. While it lasts, the kernel lets nobody mount or claim the drive.
+pub(super) struct Permit {
+    pub seen: Seen,
+    claimed: Vec<(String, File)>,
+}
+
+/// Keeps other operations off a drive, across threads and processes.
+pub(super) struct Lock {
+    _folder: File,
+}
+
+impl Drives {
+    /// The guard's verdict, with nothing changed.
+    ///
+    /// Signatures show only while the kernel's driver has the drive: see [`Drives::inspect`].
+    pub fn check(&self, target: &Target, claim: Claim) -> Result<(), Refusal> {
+        self.guard(target, claim).map(drop)
+    }
+
+    /// What someone else left on `target`, each as a phrase.
+    pub fn foreign_data(&self, target: &Target) -> Result<Vec<String>, Refusal> {
+        self.foreign(target, &self.find(target)?)
+    }
+
+    /// Passes the guard, and claims the drive so that its verdict stays true.
+    pub(super) fn admit(
+        &self,
+        _: &Lock,
+        target: &Target,
+        claim: Claim,
+        access: Access,
+    ) -> anyhow::Result<Permit> {
+        let seen = self.guard(target, claim)?;
+        let mut claimed = Vec::new();
+        for volume in seen.disks.iter().map(|disk| target.within(disk)).filter(|it| it.size > 0) {
+            let name = &volume.name;
+            anyhow::ensure!(access != Access::Write || !volume.read_only, "{name} is read-only");
+            let node =
+                patiently(CLAIM_PATIENCE, || match block::open(&self.host, volume, access) {
+                    Err(error) if error.source.kind() == ErrorKind::ResourceBusy => {
+                        let reason = format!("{name} refuses an exclusive open");
+                        Err(Refusal::InUse { target: target.clone(), reason }.into())
+                    }
+                    opened => Ok(opened?),
+                })?;
+            claimed.extend(node.map(|node| (name.clone(), node)));
+        }
+        Ok(Permit { seen, claimed })
+    }
+
+    /// Waits for the drive's lock. It is on the drive's own folder in sysfs, so it needs no file.
+    pub(super) fn lock(&self, target: &Target) -> anyhow::Result<Lock> {
+        let Seen { controller, disks } = self.find(target)?;
+        let namespace = disks.first().filter(|disk| disk.name.starts_with("nvme"));
+        let address =
+            namespace.and_then(|it| it.pci.first().copied()).or(controller.map(|it| it.pci));
+        let own = disks.first().map(|disk| disk.folder.clone());
+        let folder = address.map(PciAddress::folder).or(own).unwrap_or_default();
+        let lock = |folder: &Path| File::open(folder).and_then(|file| file.lock().map(|()| file));
+        let file =
+            lock(&self.host.path(folder)).with_context(|| format!("cannot lock {target}"))?;
+        Ok(Lock { _folder: file })
+    }
+
+    pub(super) fn controller(&self, address: PciAddress) -> Result<Controller, Refusal> {
+        let target = Target::Controller(address);
+        let found = nvme::controller(&self.host, address).map_err(target.cannot_tell())?;
+        found.ok_or(Refusal::Missing { target })
+    }
+
+    fn guard(&self, target: &Target, claim: Claim) -> Result<Seen, Refusal> {
+        let seen = self.find(target)?;
+        let usage = Usage::read(&self.host).map_err(target.cannot_tell())?;
+        let verdict = match &seen.controller {
+            Some(controller) => usage.of_controller(controller),
+            None => usage.of_block_device(&target.to_string()),
+        };
+        if let Some(reason) = verdict.map_err(target.cannot_tell())? {
+            return Err(Refusal::InUse { target: target.clone(), reason });
+        }
+        if claim == Claim::Chosen {
+            let findings = self.foreign(target, &seen)?;
+            if !findings.is_empty() {
+                return Err(Refusal::Foreign { target: target.clone(), findings });
+            }
+        }
+        Ok(seen)
+    }
+
+    pub(super) fn find(&self, target: &Target) -> Result<Seen, Refusal> {
+        match target {
+            Target::Controller(address) => {
+                let controller = self.controller(*address)?;
+                let all = block::disks(&self.host).map_err(target.cannot_tell())?;
+                let disk_of = |name: &String| all.iter().find(|disk| disk.name == *name).cloned();
+                let disks = controller.namespaces.iter().filter_map(|it| disk_of(&it.name));
+                Ok(Seen { disks: disks.collect(), controller: Some(controller) })
+            }
+            Target::Block(name) => {
+                let disk = block::disk_of(&self.host, name).map_err(target.cannot_tell())?;
+                let disk = disk.ok_or_else(|| Refusal::Missing { target: target.clone() })?;
+                Ok(Seen { controller: None, disks: vec![disk] })
+            }
+        }
+    }
+
+    fn foreign(&self, target: &Target, seen: &Seen) -> Result<Vec<String>, Refusal> {
+        let mut findings = Vec::new();
+        for disk in &seen.disks {
+            let found = signatures::foreign(&self.host, disk, target.within(disk));
+            findings.extend(found.map_err(target.cannot_tell())?);
+        }
+        Ok(findings)
+    }
+}
+
+impl Permit {
+    /// The claimed node of `volume`.
+    pub fn node(&self, volume: &Volume) -> anyhow::Result<&File> {
+        let claimed = self.claimed.iter().find(|(name, _)| *name == volume.name);
+        let path = volume.device_path();
+        claimed
+            .map(|(_, node)| node)
+            .with_context(|| format!("{} is missing or empty", path.display()))
+    }
+
+    /// The first of the disks.
+    pub fn disk(&self) -> anyhow::Result<&Disk> {
+        self.seen.disks.first().context("the drive has no namespace")
+    }
+}
+
+impl Target {
+    /// The part of `disk` that is meant.
+    pub(super) fn within<'a>(&self, disk: &'a Disk) -> &'a Volume {
+        match self {
+            Self::Block(name) => disk.partition(name).map_or(&disk.volume, |it| &it.volume),
+            Self::Controller(_) => &disk.volume,
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Controller(_) => "NVMe controller at",
+            Self::Block(_) => "block device",
+        }
+    }
+
+    fn cannot_tell(&self) -> impl FnOnce(Unreadable) -> Refusal {
+        |cause| Refusal::CannotTell { target: self.clone(), cause }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Controller(address) => address.fmt(formatter),
+            Self::Block(name) => name.escape_debug().fmt(formatter),
+        }
+    }
+}
