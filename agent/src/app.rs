@@ -1,35 +1,32 @@
-//! The daemon: all wiring, from its settings to an orderly stop.
+//! The wiring of one term of service: instances, ports, metrics and health.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
+use crate::daemon::Gate;
 use crate::health::Readiness;
-use crate::http::{self, Server};
+use crate::http::{Ports, Server};
 use crate::instances::{Instances, LISTEN, StaticInstances, Supervisor};
-use crate::logging::LogSettings;
 use crate::metrics::Metrics;
 use crate::ops::Ops;
 use crate::proxy::{Proxy, ProxySettings};
-use crate::settings::{Port, Setting, Settings, Sources};
-use crate::signals::StopSignals;
-use crate::tls::Certificates;
+use crate::settings::{Port, Settings, Sources};
+use crate::tls::{Certificates, ServerTls};
 
-const SHUTDOWN_TIMEOUT: Setting =
-    Setting::value("shutdown-timeout", "TIME", "How long SIGTERM waits for the calls in flight")
-        .default("25");
+/// Time for callers on kept connections to be told to reconnect, when another agent serves them.
+const HANDOVER_GRACE: Duration = Duration::from_secs(5);
+/// The same when nobody else does, and each moment prolongs the outage.
+const STOP_GRACE: Duration = Duration::from_millis(300);
 
 /// What `run`, `proxy` and `demo` have in common.
+#[derive(Clone)]
 pub struct AppSettings {
     pub instances: StaticInstances,
     pub ops_address: Option<SocketAddr>,
     pub proxy: ProxySettings,
-    pub shutdown_timeout: Duration,
-    pub log: LogSettings,
 }
 
 impl AppSettings {
@@ -44,92 +41,85 @@ impl AppSettings {
         {
             sources.complain(format!("port {port} cannot be both an RPC port and the ops port"));
         }
-        Self {
-            instances,
-            ops_address: ops_port.map(|port| SocketAddr::new(listen, port)),
-            proxy: ProxySettings::read(sources),
-            shutdown_timeout: sources.get(&SHUTDOWN_TIMEOUT),
-            log: LogSettings::read(sources),
-        }
+        let ops_address = ops_port.map(|port| SocketAddr::new(listen, port));
+        Self { instances, ops_address, proxy: ProxySettings::read(sources) }
     }
 }
 
+/// Clones share everything.
+#[derive(Clone)]
 pub struct App {
     pub instances: Instances,
+    pub proxy: Proxy,
+    pub ports: Ports,
     pub metrics: Metrics,
-    proxy: Proxy,
+    pub gate: Gate,
     readiness: Readiness,
-    signals: StopSignals,
-    shutdown_timeout: Duration,
+    certificates: Arc<Certificates>,
+    ops_address: Option<SocketAddr>,
+    in_charge: CancellationToken,
 }
 
 impl App {
-    pub fn start(settings: AppSettings) -> anyhow::Result<Self> {
-        let signals = StopSignals::catch()?;
-        settings.log.install();
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), "spdk-agent is starting");
+    /// Starts the static instances. A command adds its own parts before [`Self::announce`].
+    pub fn start(settings: AppSettings, ports: Ports) -> anyhow::Result<Self> {
         settings.instances.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        raise_descriptor_limit();
-
-        let (instances, readiness, metrics) =
-            (Instances::default(), Readiness::default(), Metrics::default());
-        let _starting = readiness.block("starting");
-        metrics.add(Arc::new(instances.clone()));
-
-        let certificates = Vec::from_iter(settings.proxy.tls.clone());
-        for tls in &certificates {
-            tokio::spawn(Arc::clone(tls).follow_files());
-        }
-        metrics.add(Arc::new(Certificates(certificates)));
-
-        let ops_listener = settings.ops_address.map(http::listen).transpose()?;
-        let proxy = Proxy::new(settings.proxy);
+        settings.ops_address.map(|address| ports.check_free(address)).transpose()?;
+        let app = Self {
+            instances: Instances::default(),
+            proxy: Proxy { settings: settings.proxy, ports: ports.clone() },
+            ports,
+            metrics: Metrics::default(),
+            gate: Gate::default(),
+            readiness: Readiness::default(),
+            certificates: Arc::default(),
+            ops_address: settings.ops_address,
+            in_charge: CancellationToken::new(),
+        };
+        app.metrics.add(Arc::new(app.instances.clone()));
+        app.metrics.add(Arc::new(app.proxy.settings.client.memory.clone()));
+        app.metrics.add(app.certificates.clone());
+        app.proxy.settings.tls.iter().for_each(|tls| app.follow_certificate(tls));
         for spec in settings.instances.specs {
-            Supervisor::start(spec, &proxy, &instances)?;
+            Supervisor::start_static(spec, &app.proxy, &app.instances)?;
         }
-
-        if let Some(listener) = ops_listener {
-            tracing::info!(address = %listener.local_addr()?, "ops port is open");
-            let handler = Ops {
-                instances: instances.clone(),
-                readiness: readiness.clone(),
-                metrics: metrics.clone(),
-            };
-            let server = Arc::new(Server { handler, limits: proxy.settings.limits, tls: None });
-            // It answers to the last, so that a slow stop can be looked into.
-            tokio::spawn(server.serve(listener, CancellationToken::new()));
-        }
-        Ok(Self {
-            instances,
-            metrics,
-            proxy,
-            readiness,
-            signals,
-            shutdown_timeout: settings.shutdown_timeout,
-        })
+        Ok(app)
     }
 
-    /// Serves until SIGTERM or SIGINT, then finishes the calls in flight.
-    pub async fn run(mut self) -> anyhow::Result<()> {
-        self.signals.next().await;
-        let _stopping = self.readiness.block("shutting down");
-        tracing::info!("stopping: finishing the calls in flight");
-        tokio::select! {
-            () = self.proxy.drain() => tracing::info!("stopped"),
-            () = tokio::time::sleep(self.shutdown_timeout) => {
-                bail!("stopped at the deadline; the calls still in flight are dropped");
-            }
-            () = self.signals.next() => bail!("stopped by a second signal; the calls in flight are dropped"),
-        }
-        Ok(())
+    /// Picks up renewals of a port's certificate, and reports its expiry.
+    pub fn follow_certificate(&self, tls: &Arc<ServerTls>) {
+        self.certificates.add(tls);
+        tokio::spawn(Arc::clone(tls).follow_files());
     }
-}
 
-/// The usual soft limit of 1,024 is less than one port's callers may need.
-fn raise_descriptor_limit() {
-    let raised = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-    if let Err(error) = raised {
-        tracing::warn!(%error, "cannot raise the limit on open files");
+    /// Runs `work` until we stop or hand over: for what only one agent of a worker should do.
+    pub fn while_in_charge(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.in_charge.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Opens the ops port. That comes last, so `/readyz` is never ahead of the other ports.
+    pub fn announce(&self) -> anyhow::Result<()> {
+        let Some(address) = self.ops_address else { return Ok(()) };
+        let Self { instances, readiness, metrics, .. } = self.clone();
+        let handler = Ops { instances, readiness, metrics };
+        self.ports.open(
+            "ops",
+            address,
+            &Arc::new(Server { handler, limits: self.proxy.settings.limits, tls: None }),
+        )
+    }
+
+    /// Leaves the ports and SPDK's connections to a successor. The requests under way go on.
+    pub fn retire(&self) {
+        self.in_charge.cancel();
+        self.ports.stop(HANDOVER_GRACE, None);
+        self.instances.all().iter().for_each(|instance| instance.client.retire());
+    }
+
+    /// Closes the ports. The ops port answers to the last, so that a slow stop can be looked into.
+    pub fn stop(&self) {
+        self.in_charge.cancel();
+        self.readiness.set(Err("shutting down"));
+        self.ports.stop(STOP_GRACE, self.ops_address);
     }
 }

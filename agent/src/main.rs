@@ -3,6 +3,7 @@
 mod app;
 mod capabilities;
 mod cli;
+mod daemon;
 mod devices;
 mod files;
 mod health;
@@ -12,13 +13,16 @@ mod instances;
 mod k8s;
 mod logging;
 mod metrics;
+mod node_api;
 mod ops;
+mod pods;
 mod program;
 mod proxy;
 mod settings;
 mod signals;
 mod slots;
 mod status;
+mod sys;
 mod tls;
 
 fn main() -> std::process::ExitCode {

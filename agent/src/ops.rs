@@ -28,7 +28,7 @@ impl Handler for Ops {
         }
         Ok(match request.uri().path().trim_end_matches('/') {
             "/livez" => verdict(Ok(())),
-            "/readyz" => verdict(self.readiness.check()),
+            "/readyz" => verdict(self.readiness.check().map_err(Into::into)),
             "/metrics" => self.metrics.page(),
             "/status" => http::json(StatusCode::OK, &Status::of(&self.instances)),
             path => match path.strip_prefix("/readyz/") {
@@ -47,12 +47,8 @@ impl Ops {
         let Some(instance) = port.parse().ok().and_then(|port| self.instances.get(port)) else {
             return http::text(StatusCode::NOT_FOUND, "no instance has that port");
         };
-        let health = instance.check();
-        verdict(
-            self.readiness
-                .check()
-                .and(health.map_err(|cause| format!("instance {port} is {cause}"))),
-        )
+        let health = instance.check().map_err(|cause| format!("instance {port} is {cause}"));
+        verdict(self.readiness.check().map_err(String::from).and(health))
     }
 }
 

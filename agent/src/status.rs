@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use spdk_client::{CallInfo, Stage};
+use spdk_client::{CallInfo, Lane, Stage};
 
 use crate::instances::{Instance, Instances, State, label_for};
 
@@ -36,6 +36,8 @@ pub struct LinkStatus {
 pub struct CallStatus {
     pub method: String,
     pub stage: Stage,
+    #[serde(default)]
+    pub lane: Lane,
     pub age_seconds: f64,
 }
 
@@ -66,6 +68,7 @@ impl InstanceStatus {
         let call = |call: CallInfo| CallStatus {
             method: label_for(&call.method).into(),
             stage: call.stage,
+            lane: call.lane,
             age_seconds: call.age.as_millis() as f64 / 1000.0,
         };
         let failures = instance.record.recent_failures().into_iter().map(|recent| FailureStatus {

@@ -9,74 +9,20 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api::Version;
 use crate::connection::{Connection, ROUND};
-use crate::exchange::Exchange;
-use crate::pool::{MAX_CONNECTIONS, Pool};
-use crate::{Error, Limits, NotSent, Reply, Request, Snapshot};
-
-/// Stands in for a timeout too large to add to an instant.
-const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// How a [`Client`] uses SPDK. Start from [`Config::default`].
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Config {
-    /// Calls in flight at once, and so connections kept: 16. Each does 125 calls a second.
-    pub pool_size: usize,
-    /// Calls that may wait for a place: 1,024.
-    pub max_waiting: usize,
-    /// The timeout of calls that bring none: 300 s.
-    pub timeout: Duration,
-    /// Overrides the byte limit that follows from SPDK's version.
-    pub max_request_bytes: Option<usize>,
-    /// Overrides the value limit that follows from SPDK's version.
-    pub max_request_values: Option<usize>,
-    /// Whether calls wait for an SPDK that is away, instead of failing at once: no.
-    pub hold: bool,
-}
-
-impl Config {
-    /// The most connections that calls ever occupy, abandoned ones included.
-    pub const MAX_POOL_SIZE: usize = MAX_CONNECTIONS;
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            pool_size: 16,
-            max_waiting: 1024,
-            timeout: Duration::from_secs(300),
-            max_request_bytes: None,
-            max_request_values: None,
-            hold: false,
-        }
-    }
-}
-
-/// The terms of one call. Both times count from its start, so they include the queue.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct CallOptions<'a> {
-    /// After this time the call is never sent.
-    pub send_within: Duration,
-    /// After this time a call that was sent is abandoned.
-    pub reply_within: Duration,
-    /// Asked right before the call is sent; `false` withdraws it.
-    pub still_wanted: &'a (dyn Fn() -> bool + Sync),
-}
-
-impl CallOptions<'_> {
-    /// One timeout for the whole call.
-    pub fn within(timeout: Duration) -> Self {
-        Self { send_within: timeout, reply_within: timeout, still_wanted: &|| true }
-    }
-}
+use crate::exchange::{Addressee, Exchange, Pending};
+use crate::pool::{Mark, Pool, Ticket, Turn};
+use crate::{CallOptions, Class, Config, Error, Limits, NotSent, Reply, Request, Snapshot};
 
 /// A pool of kept connections to one SPDK. Clones share it.
 ///
 /// Dropping a call's future is safe: a waiting call is then never sent, and
 /// the reply to a sent one goes to nobody.
 #[derive(Debug, Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client {
+    shared: Arc<Shared>,
+    /// For calls that bring no options.
+    class: Class,
+}
 
 #[derive(Debug)]
 struct Shared {
@@ -86,26 +32,43 @@ struct Shared {
     version: Mutex<Option<Version>>,
 }
 
+/// How a call left the queue.
+enum Departure {
+    Sent(Connection, Mark),
+    Shared(Pending),
+}
+
 impl Client {
     /// Makes a client. It connects when it is first used.
     pub fn new(socket: impl Into<PathBuf>, config: Config) -> Self {
         let pool = Pool::new(&config);
-        Self(Arc::new(Shared { socket: socket.into(), config, pool, version: Mutex::default() }))
+        let shared =
+            Arc::new(Shared { socket: socket.into(), config, pool, version: Mutex::default() });
+        Self { shared, class: Class::default() }
+    }
+
+    /// A clone whose typed calls, and those of [`Client::call`], are of `class`.
+    pub fn with_class(&self, class: Class) -> Self {
+        Self { class, ..self.clone() }
     }
 
     /// The path of SPDK's socket.
     pub fn socket(&self) -> &Path {
-        &self.0.socket
+        &self.shared.socket
     }
 
     /// The settings that the client was made with.
     pub fn config(&self) -> &Config {
-        &self.0.config
+        &self.shared.config
     }
 
     /// Runs a call with the configured timeout. See [`Client::call_with`].
     pub async fn call(&self, request: &Request) -> Result<Reply, Error> {
-        self.call_with(request, CallOptions::within(self.0.config.timeout)).await
+        self.call_with(
+            request,
+            CallOptions { class: self.class, ..CallOptions::within(self.config().timeout) },
+        )
+        .await
     }
 
     /// Runs a call. A JSON-RPC error is a [`Reply`] too; [`Reply::result`] tells them apart.
@@ -118,11 +81,29 @@ impl Client {
             return Err(NotSent::NoId.into());
         }
         let started = Instant::now();
-        let exchange = self.send(request, started, options).await?;
-        let sent = Instant::now();
-        let mut reply = exchange.reply(started + options.reply_within.min(A_YEAR)).await?;
-        reply.queue_time = sent - started;
-        reply.response_time = sent.elapsed();
+        let reply_by = after(options.reply_within);
+        let (ticket, departure) = self.depart(request, options, reply_by).await?;
+        let (sent, was_shared) = (Instant::now(), matches!(departure, Departure::Shared(_)));
+        let pending = match departure {
+            Departure::Shared(pending) => pending,
+            Departure::Sent(connection, mark) => {
+                let (caller, pending) = Addressee::new(reply_by);
+                let mut addressees = if options.class.shareable {
+                    self.pool().gather_sharers(request, mark)
+                } else {
+                    Vec::new()
+                };
+                addressees.push(caller);
+                tokio::spawn(
+                    Exchange { ticket, connection }
+                        .deliver(addressees, self.config().memory.clone()),
+                );
+                pending
+            }
+        };
+        let mut reply = pending.reply().await?;
+        (reply.queue_time, reply.response_time, reply.was_shared) =
+            (sent - started, sent.elapsed(), was_shared);
         Ok(reply)
     }
 
@@ -130,12 +111,31 @@ impl Client {
     ///
     /// From 26.05 on SPDK gives no sign that a notification has ended, so its connection
     /// could not be counted. Unless SPDK is known to be older, the request gets an id.
-    pub async fn notify(&self, request: &Request, options: CallOptions<'_>) -> Result<(), NotSent> {
+    pub async fn notify(
+        &self,
+        request: &Request,
+        mut options: CallOptions<'_>,
+    ) -> Result<(), NotSent> {
         let is_answered = !request.is_notification()
             || self.version().is_some_and(|version| !version.fields.is_modern());
         let request = if is_answered { request.clone() } else { request.with_id() };
-        self.send(&request, Instant::now(), options).await?.outlast_notification();
+        options.class.shareable = false;
+        if let (ticket, Departure::Sent(connection, _)) =
+            self.depart(&request, options, Instant::now()).await?
+        {
+            tokio::spawn(Exchange { ticket, connection }.abandon());
+        }
         Ok(())
+    }
+
+    /// Whether calls wait for an SPDK that is away, instead of failing at once. At first they do not.
+    pub fn set_hold(&self, hold: bool) {
+        self.pool().set_hold(hold);
+    }
+
+    /// Leaves SPDK's connections to another client: from now on none is kept after its call.
+    pub fn retire(&self) {
+        self.pool().retire();
     }
 
     /// The largest request worth submitting now.
@@ -143,83 +143,92 @@ impl Client {
     /// While calls are held we cannot know which SPDK will come, so these are
     /// the highest limits. Each request is checked again before it is sent.
     pub fn limits(&self) -> Limits {
-        let defaults = if self.0.pool.is_paused() {
+        let defaults = if self.pool().is_paused() {
             Limits::MODERN
         } else {
-            Limits::for_version(self.0.version.lock().as_ref().map(|version| version.fields))
+            Limits::for_version(self.shared.version.lock().as_ref().map(|version| version.fields))
         };
         Limits {
-            bytes: self.0.config.max_request_bytes.unwrap_or(defaults.bytes),
-            values: self.0.config.max_request_values.unwrap_or(defaults.values),
+            bytes: self.config().max_request_bytes.unwrap_or(defaults.bytes),
+            values: self.config().max_request_values.unwrap_or(defaults.values),
         }
     }
 
     /// What SPDK last said it is, once a [`Monitor`](crate::Monitor) has asked.
     pub fn version(&self) -> Option<Version> {
-        self.0.version.lock().clone()
+        self.shared.version.lock().clone()
     }
 
     /// Tells the client which SPDK it talks to, so that its limits follow.
     pub fn set_version(&self, version: Option<Version>) {
-        *self.0.version.lock() = version;
+        *self.shared.version.lock() = version;
     }
 
     /// The unfinished calls, and the connections.
     pub fn snapshot(&self) -> Snapshot {
-        self.0.pool.snapshot()
+        self.pool().snapshot()
     }
 
     pub(crate) fn pool(&self) -> &Pool {
-        &self.0.pool
+        &self.shared.pool
+    }
+
+    async fn depart(
+        &self,
+        request: &Request,
+        options: CallOptions<'_>,
+        reply_by: Instant,
+    ) -> Result<(Ticket, Departure), NotSent> {
+        self.limits().admit(request)?;
+        let send_by = after(options.send_within);
+        let ticket = self.shared.pool.enqueue(request, options.class, reply_by)?;
+        let departing = async {
+            loop {
+                if let Turn::Share(pending) = ticket.turn().await {
+                    return Ok(Departure::Shared(pending));
+                }
+                match self.send(request, send_by, options).await {
+                    Err(NotSent::Unreachable(_)) if self.pool().holds() => {
+                        sleep(ROUND).await;
+                        ticket.requeue();
+                    }
+                    sent => return sent,
+                }
+            }
+        };
+        let departure = timeout_at(send_by, departing).await.map_err(|_| NotSent::TimedOut)??;
+        Ok((ticket, departure))
     }
 
     async fn send(
         &self,
         request: &Request,
-        started: Instant,
+        send_by: Instant,
         options: CallOptions<'_>,
-    ) -> Result<Exchange, NotSent> {
+    ) -> Result<Departure, NotSent> {
         self.limits().admit(request)?;
-        let deadline = started + options.send_within.min(A_YEAR);
-        let ticket = self.0.pool.enqueue(Arc::clone(request.method()))?;
-        let sending = async {
-            loop {
-                ticket.turn().await;
-                match self.write(request, deadline, options).await {
-                    Err(NotSent::Unreachable(_)) if self.0.config.hold => {
-                        sleep(ROUND).await;
-                        ticket.requeue();
-                    }
-                    written => return written,
-                }
-            }
-        };
-        let connection = timeout_at(deadline, sending).await.map_err(|_| NotSent::TimedOut)??;
-        Ok(Exchange { ticket, connection })
-    }
-
-    async fn write(
-        &self,
-        request: &Request,
-        deadline: Instant,
-        options: CallOptions<'_>,
-    ) -> Result<Connection, NotSent> {
-        self.limits().admit(request)?;
-        let mut connection = match self.0.pool.take_idle() {
+        let mut connection = match self.pool().take_idle() {
             Some(connection) => connection,
-            None => Connection::open(&self.0.socket).await.map_err(NotSent::Unreachable)?,
+            None => Connection::open(self.socket()).await.map_err(NotSent::Unreachable)?,
         };
         // Timers and hang-ups are noticed a little late, so look once more.
-        let withdrawal = if Instant::now() >= deadline {
+        let withdrawal = if Instant::now() >= send_by {
             Some(NotSent::TimedOut)
         } else {
             (!(options.still_wanted)()).then_some(NotSent::CallerLeft)
         };
         if let Some(reason) = withdrawal {
-            self.0.pool.keep(connection);
+            self.pool().keep(connection);
             return Err(reason);
         }
+        let mark = self.pool().mark();
         connection.send(request).await.map_err(NotSent::Unreachable)?;
-        Ok(connection)
+        Ok(Departure::Sent(connection, mark))
     }
+}
+
+/// A deadline that cannot overflow.
+fn after(time: Duration) -> Instant {
+    const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    Instant::now() + time.min(A_CENTURY)
 }

@@ -11,7 +11,8 @@ use nix::sys::socket::{MsgFlags, recv};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::{OutcomeUnknown, Request};
+use crate::memory::Buffer;
+use crate::{MemoryBudget, OutcomeUnknown, Request};
 
 /// How often SPDK's server runs.
 pub(crate) const ROUND: Duration = Duration::from_millis(4);
@@ -58,8 +59,8 @@ impl Connection {
         Ok(())
     }
 
-    pub async fn receive(&mut self) -> Result<Bytes, OutcomeUnknown> {
-        read_line(&mut self.stream).await
+    pub async fn receive(&mut self, memory: &MemoryBudget) -> Result<Bytes, OutcomeUnknown> {
+        read_line(&mut self.stream, memory).await
     }
 
     /// Waits until SPDK writes or hangs up. The connection is spent afterwards.
@@ -69,22 +70,26 @@ impl Connection {
 }
 
 /// Reads up to the newline that ends a reply; SPDK escapes all others.
-async fn read_line(mut stream: impl AsyncRead + Unpin) -> Result<Bytes, OutcomeUnknown> {
-    let mut line = Vec::new();
+async fn read_line(
+    mut stream: impl AsyncRead + Unpin,
+    memory: &MemoryBudget,
+) -> Result<Bytes, OutcomeUnknown> {
+    let mut line = Buffer::new(memory);
     loop {
-        let received = line.len();
+        let received = line.bytes.len();
         if received >= MAX_REPLY {
             return Err(OutcomeUnknown::CutOff);
         }
-        if received == line.capacity() {
+        if received == line.bytes.capacity() {
             let more = received.max(FIRST_READ).min(MAX_REPLY - received);
-            line.try_reserve_exact(more).map_err(|_| OutcomeUnknown::NoMemory)?;
+            line.bytes.try_reserve_exact(more).map_err(|_| OutcomeUnknown::NoMemory)?;
         }
-        if let Ok(0) | Err(_) = stream.read_buf(&mut line).await {
+        if let Ok(0) | Err(_) = stream.read_buf(&mut line.bytes).await {
             return Err(OutcomeUnknown::Closed { received });
         }
-        if memchr::memchr(b'\n', &line[received..]).is_some() {
-            return Ok(line.into());
+        line.charge()?;
+        if memchr::memchr(b'\n', &line.bytes[received..]).is_some() {
+            return Ok(Bytes::from_owner(line));
         }
     }
 }
@@ -102,7 +107,10 @@ mod tests {
         for piece in pieces {
             stream = Box::new(stream.chain(piece));
         }
-        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(read_line(stream))
+        tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap()
+            .block_on(read_line(stream, &MemoryBudget::new(usize::MAX)))
     }
 
     proptest! {

@@ -44,7 +44,7 @@ pub enum NotSent {
 }
 
 /// Why no usable reply came to a request that was sent.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum OutcomeUnknown {
     /// The reply did not come in time.
     #[error("timed out while waiting for SPDK's reply")]
@@ -66,7 +66,7 @@ pub enum OutcomeUnknown {
     Malformed,
     /// The result does not fit the type that the caller asked for.
     #[error("SPDK's result has an unexpected shape: {0}")]
-    UnexpectedResult(serde_json::Error),
+    UnexpectedResult(String),
 }
 
 /// A JSON-RPC error object.

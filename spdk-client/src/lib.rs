@@ -7,6 +7,7 @@
 //!
 //! - [`Request`] checks a body without rebuilding it.
 //! - [`Client`] sends it over a pool of connections, and returns the [`Reply`].
+//! - [`Class`] puts a call in a [`Lane`], and lets identical listings run as one.
 //! - [`Error`] tells "not sent" from "outcome unknown" from "SPDK said no".
 //! - [`api::SpdkClient`] adds typed calls to [`Client`].
 //! - [`Monitor`] follows whether SPDK is there, and [`is_provably_dead`] says
@@ -33,20 +34,27 @@ mod client;
 mod connection;
 mod error;
 mod exchange;
+mod lanes;
 mod limits;
 mod lock;
+mod memory;
 mod monitor;
+mod options;
 mod pool;
 mod reply;
 mod request;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod snapshot;
 
-pub use client::{CallOptions, Client, Config};
+pub use client::Client;
 pub use error::{Error, NotSent, OutcomeUnknown, RpcError};
+pub use lanes::{Class, Lane};
 pub use limits::{Limits, TooLarge};
 pub use lock::is_provably_dead;
+pub use memory::MemoryBudget;
 pub use monitor::{Link, Monitor};
-pub use pool::{CallInfo, Snapshot, Stage};
+pub use options::{CallOptions, Config};
 pub use reply::Reply;
 pub use request::{InvalidRequest, Request};
+pub use snapshot::{CallInfo, Snapshot, Stage};

@@ -44,8 +44,8 @@ pub enum Link {
 /// Watches one SPDK over a connection of its own, so that a full pool cannot
 /// make it look dead, and a crash is seen the moment that the connection ends.
 ///
-/// It keeps its [`Client`] informed: of SPDK's version, and with
-/// [`Config::hold`] of when calls have to wait.
+/// It keeps its [`Client`] informed: of SPDK's version, and for
+/// [`Client::set_hold`] of when calls have to wait.
 #[derive(Debug)]
 pub struct Monitor {
     client: Client,
@@ -57,7 +57,7 @@ impl Monitor {
     /// A monitor that reports [`Link::Stalled`] after `stall_timeout` without an answer.
     pub fn new(client: &Client, stall_timeout: Duration) -> Self {
         let config = Config { pool_size: 1, timeout: Duration::MAX, ..Config::default() };
-        client.pool().set_paused(client.config().hold);
+        client.pool().set_spdk_answers(false);
         Self { client: client.clone(), probe: Client::new(client.socket(), config), stall_timeout }
     }
 
@@ -71,14 +71,13 @@ impl Monitor {
                 Ok(version) => {
                     (attempts, backoff) = (0, FIRST_BACKOFF);
                     self.client.set_version(version);
-                    self.client.pool().set_paused(false);
+                    self.client.pool().set_spdk_answers(true);
                     report(Link::Connected);
                     self.until_next_heartbeat().await;
                 }
                 Err(error) => {
                     attempts = attempts.saturating_add(1);
-                    self.client.pool().set_paused(self.client.config().hold);
-                    self.client.pool().close_idle();
+                    self.client.pool().set_spdk_answers(false);
                     report(if attempts > RETRIES_BEFORE_FAILED {
                         Link::Failed { attempts, error }
                     } else {

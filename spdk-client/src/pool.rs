@@ -7,120 +7,118 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::connection::Connection;
-use crate::{Config, NotSent};
-
-/// Connections for calls. With the monitor's that makes 56 of SPDK's 64,
-/// which leaves some for its other clients.
-pub(crate) const MAX_CONNECTIONS: usize = 55;
-
-/// How far a call has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    /// In the queue.
-    Waiting,
-    /// It has a place in the pool.
-    Sent,
-    /// Nobody waits for it, but it occupies a connection until its handler ends.
-    Abandoned,
-}
-
-/// A call that is not finished.
-#[derive(Debug, Clone)]
-pub struct CallInfo {
-    /// Its method.
-    pub method: Arc<str>,
-    /// How far it has come.
-    pub stage: Stage,
-    /// The time since it arrived.
-    pub age: Duration,
-}
-
-/// The pool at one moment.
-#[derive(Debug, Clone)]
-pub struct Snapshot {
-    /// The unfinished calls, oldest first.
-    pub calls: Vec<CallInfo>,
-    /// Connections that are kept for the next call.
-    pub idle_connections: usize,
-}
-
-impl Snapshot {
-    /// The number of calls at `stage`.
-    pub fn count(&self, stage: Stage) -> usize {
-        self.calls.iter().filter(|call| call.stage == stage).count()
-    }
-
-    /// The connections that the pool holds, idle or not.
-    pub fn open_connections(&self) -> usize {
-        self.idle_connections + self.count(Stage::Sent) + self.count(Stage::Abandoned)
-    }
-}
+use crate::exchange::{Addressee, Pending};
+use crate::lanes::Capacity;
+use crate::{CallInfo, Class, Config, Lane, NotSent, Request, Snapshot, Stage};
 
 #[derive(Debug)]
 pub(crate) struct Pool(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
-    size: usize,
+    capacity: Capacity,
     max_waiting: usize,
-    paused: bool,
+    holds: bool,
+    spdk_answers: bool,
+    is_retired: bool,
     next_id: u64,
     calls: BTreeMap<u64, Call>,
-    /// Ids rise, so the first has waited longest.
-    queue: BTreeSet<u64>,
-    sent: usize,
-    abandoned: usize,
+    /// Ids rise, so the first of each queue has waited longest.
+    queues: BTreeMap<Class, BTreeSet<u64>>,
     idle: Vec<Connection>,
 }
 
 #[derive(Debug)]
 struct Call {
-    method: Arc<str>,
+    request: Request,
+    class: Class,
     arrived: Instant,
-    stage: Stage,
+    reply_by: Instant,
+    progress: Progress,
     waker: Option<Waker>,
 }
 
+#[derive(Debug)]
+enum Progress {
+    Waiting,
+    Placed(Lane),
+    /// Until its caller picks the pending reply up.
+    Sharing(Option<Pending>),
+    Abandoned,
+}
+
+/// The end of a call's wait.
+pub(crate) enum Turn {
+    Send,
+    Share(Pending),
+}
+
+/// Divides the calls that have arrived by now from later ones.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(u64);
+
 impl Pool {
     pub fn new(config: &Config) -> Arc<Self> {
-        let size = config.pool_size.max(1);
+        let (capacity, max_waiting) = (Capacity::new(config), config.max_waiting);
         Arc::new(Self(Mutex::new(State {
-            size,
-            max_waiting: config.max_waiting,
+            capacity,
+            max_waiting,
+            spdk_answers: true,
             ..State::default()
         })))
     }
 
-    pub fn enqueue(self: &Arc<Self>, method: Arc<str>) -> Result<Ticket, NotSent> {
+    pub fn enqueue(
+        self: &Arc<Self>,
+        request: &Request,
+        class: Class,
+        reply_by: Instant,
+    ) -> Result<Ticket, NotSent> {
         let mut state = self.0.lock();
-        if state.queue.len() >= state.max_waiting && !state.has_room() {
-            return Err(NotSent::QueueFull(state.queue.len()));
+        let waiting = state.queues.values().map(BTreeSet::len).sum();
+        if waiting >= state.max_waiting && state.place_for(class).is_none() {
+            return Err(NotSent::QueueFull(waiting));
         }
         let id = state.next_id;
         state.next_id += 1;
-        let call = Call { method, arrived: Instant::now(), stage: Stage::Waiting, waker: None };
-        state.calls.insert(id, call);
-        state.queue.insert(id);
+        let (request, arrived) = (request.clone(), Instant::now());
+        state.insert(
+            id,
+            Call { request, class, arrived, reply_by, progress: Progress::Waiting, waker: None },
+        );
         state.dispatch();
         Ok(Ticket { pool: Arc::clone(self), id })
     }
 
-    pub fn set_paused(&self, paused: bool) {
-        let mut state = self.0.lock();
-        state.paused = paused;
-        state.dispatch();
+    pub fn set_hold(&self, holds: bool) {
+        self.change(|state| state.holds = holds);
+    }
+
+    pub fn holds(&self) -> bool {
+        self.0.lock().holds
+    }
+
+    pub fn set_spdk_answers(&self, answers: bool) {
+        self.change(|state| {
+            state.spdk_answers = answers;
+            state.idle.retain(|_| answers);
+        });
     }
 
     pub fn is_paused(&self) -> bool {
-        self.0.lock().paused
+        self.0.lock().is_paused()
+    }
+
+    pub fn retire(&self) {
+        self.change(|state| {
+            state.is_retired = true;
+            state.idle.clear();
+        });
     }
 
     /// A kept connection that is still good. Dead ones are closed on the way.
@@ -129,60 +127,116 @@ impl Pool {
     }
 
     pub fn keep(&self, connection: Connection) {
-        self.0.lock().idle.push(connection);
+        let mut state = self.0.lock();
+        if !state.is_retired {
+            state.idle.push(connection);
+        }
     }
 
-    pub fn close_idle(&self) {
-        self.0.lock().idle.clear();
+    pub fn mark(&self) -> Mark {
+        Mark(self.0.lock().next_id)
+    }
+
+    /// Takes the calls out of the queue that can share the reply to `request`.
+    ///
+    /// `sent` must have been marked before the write: a later caller may have
+    /// changed something that this reply does not show.
+    pub fn gather_sharers(&self, request: &Request, sent: Mark) -> Vec<Addressee> {
+        let mut state = self.0.lock();
+        let queues = state.queues.iter().filter(|(class, _)| class.shareable);
+        let sharers: Vec<_> = (queues.flat_map(|(_, queue)| queue.range(..sent.0)))
+            .map(|id| (*id, &state.calls[id]))
+            .filter(|(_, call)| call.request.as_bytes() == request.as_bytes())
+            .map(|(id, call)| (id, call.reply_by))
+            .collect();
+        let share = |(id, reply_by)| {
+            let (addressee, pending) = Addressee::new(reply_by);
+            state.advance(id, Progress::Sharing(Some(pending)));
+            addressee
+        };
+        sharers.into_iter().map(share).collect()
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let state = self.0.lock();
         let describe = |call: &Call| CallInfo {
-            method: Arc::clone(&call.method),
-            stage: call.stage,
+            method: Arc::clone(call.request.method()),
+            lane: call.class.lane,
+            stage: match call.progress {
+                Progress::Waiting => Stage::Waiting,
+                Progress::Placed(_) => Stage::Sent,
+                Progress::Sharing(_) => Stage::Shared,
+                Progress::Abandoned => Stage::Abandoned,
+            },
             age: call.arrived.elapsed(),
         };
-        Snapshot {
-            calls: state.calls.values().map(describe).collect(),
-            idle_connections: state.idle.len(),
-        }
+        let calls: Vec<_> = state.calls.values().map(describe).collect();
+        let is_moving =
+            calls.iter().any(|call| (call.lane, call.stage) == (Lane::Normal, Stage::Sent));
+        let is_wedged = !is_moving && !state.capacity.has_connection_for(Lane::Normal);
+        Snapshot { calls, idle_connections: state.idle.len(), is_wedged }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.0.lock();
+        change(&mut state);
+        state.dispatch();
     }
 }
 
 impl State {
-    /// A call opens a connection only when none is idle, so idle ones need no counting.
-    fn has_room(&self) -> bool {
-        !self.paused && self.sent < self.size && self.sent + self.abandoned < MAX_CONNECTIONS
+    fn is_paused(&self) -> bool {
+        self.holds && !self.spdk_answers
     }
 
+    fn place_for(&self, class: Class) -> Option<Lane> {
+        self.capacity.place_for(class).filter(|_| !self.is_paused())
+    }
+
+    /// Of the calls that fit, the oldest goes first, so no class starves.
     fn dispatch(&mut self) {
-        while self.has_room()
-            && let Some(&id) = self.queue.first()
+        while let Some((id, place)) = self
+            .queues
+            .iter()
+            .filter_map(|(class, queue)| Some((*queue.first()?, self.place_for(*class)?)))
+            .min()
         {
-            self.advance(id, Some(Stage::Sent));
+            self.advance(id, Progress::Placed(place));
         }
     }
 
-    /// Moves a call to its next stage, or with `None` forgets it.
-    fn advance(&mut self, id: u64, next: Option<Stage>) {
-        let Some(mut call) = self.calls.remove(&id) else { return };
-        match call.stage {
-            Stage::Waiting => drop(self.queue.remove(&id)),
-            Stage::Sent => self.sent -= 1,
-            Stage::Abandoned => self.abandoned -= 1,
+    fn advance(&mut self, id: u64, progress: Progress) {
+        if let Some(mut call) = self.remove(id) {
+            call.waker.take().into_iter().for_each(Waker::wake);
+            self.insert(id, Call { progress, ..call });
         }
-        let Some(stage) = next else { return };
-        match stage {
-            Stage::Waiting => drop(self.queue.insert(id)),
-            Stage::Sent => self.sent += 1,
-            Stage::Abandoned => self.abandoned += 1,
-        }
-        call.stage = stage;
-        if let Some(waker) = call.waker.take() {
-            waker.wake();
+    }
+
+    fn insert(&mut self, id: u64, call: Call) {
+        match call.progress {
+            Progress::Waiting => drop(self.queues.entry(call.class).or_default().insert(id)),
+            Progress::Placed(place) => {
+                self.capacity.take_place(call.class, place);
+                self.capacity.take_connection(call.class);
+            }
+            Progress::Abandoned => self.capacity.take_connection(call.class),
+            Progress::Sharing(_) => {}
         }
         self.calls.insert(id, call);
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Call> {
+        let call = self.calls.remove(&id)?;
+        match call.progress {
+            Progress::Waiting => drop(self.queues.entry(call.class).or_default().remove(&id)),
+            Progress::Placed(place) => {
+                self.capacity.free_place(call.class, place);
+                self.capacity.free_connection(call.class);
+            }
+            Progress::Abandoned => self.capacity.free_connection(call.class),
+            Progress::Sharing(_) => {}
+        }
+        Some(call)
     }
 }
 
@@ -194,42 +248,39 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    /// Waits for a place in the pool.
-    pub async fn turn(&self) {
-        poll_fn(|context| match self.pool.0.lock().calls.get_mut(&self.id) {
-            Some(call) if call.stage == Stage::Waiting => {
-                call.waker = Some(context.waker().clone());
-                Poll::Pending
-            }
-            _ => Poll::Ready(()),
+    pub async fn turn(&self) -> Turn {
+        poll_fn(|context| {
+            let mut state = self.pool.0.lock();
+            let call = state.calls.get_mut(&self.id).expect("a call lasts as long as its ticket");
+            let turn = match &mut call.progress {
+                Progress::Placed(_) => Some(Turn::Send),
+                Progress::Sharing(pending) => pending.take().map(Turn::Share),
+                Progress::Waiting | Progress::Abandoned => None,
+            };
+            call.waker = turn.is_none().then(|| context.waker().clone());
+            turn.map_or(Poll::Pending, Poll::Ready)
         })
-        .await;
+        .await
     }
 
     /// Goes back to the queue, ahead of later arrivals.
     pub fn requeue(&self) {
-        self.advance(Some(Stage::Waiting));
+        self.pool.change(|state| state.advance(self.id, Progress::Waiting));
     }
 
     /// Frees the place, but goes on counting the connection.
     pub fn abandon(&self) {
-        self.advance(Some(Stage::Abandoned));
+        self.pool.change(|state| state.advance(self.id, Progress::Abandoned));
     }
 
     /// Ends the call, and keeps its connection for the next.
     pub fn finish(self, connection: Connection) {
         self.pool.keep(connection);
     }
-
-    fn advance(&self, next: Option<Stage>) {
-        let mut state = self.pool.0.lock();
-        state.advance(self.id, next);
-        state.dispatch();
-    }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.advance(None);
+        self.pool.change(|state| drop(state.remove(self.id)));
     }
 }

@@ -16,6 +16,7 @@ pub struct Reply {
     refusal: Option<RpcError>,
     pub(crate) queue_time: Duration,
     pub(crate) response_time: Duration,
+    pub(crate) was_shared: bool,
 }
 
 impl Reply {
@@ -35,8 +36,8 @@ impl Reply {
             Ok(Envelope { has_result, error })
                 if bytes.starts_with(b"{") && (has_result || error.is_some()) =>
             {
-                let (queue_time, response_time) = Default::default();
-                Ok(Self { bytes, refusal: error, queue_time, response_time })
+                let (queue_time, response_time, was_shared) = Default::default();
+                Ok(Self { bytes, refusal: error, queue_time, response_time, was_shared })
             }
             _ => Err(OutcomeUnknown::Malformed),
         }
@@ -51,8 +52,8 @@ impl Reply {
         if let Some(refusal) = &self.refusal {
             return Err(refusal.clone().into());
         }
-        let envelope: Envelope<T> =
-            serde_json::from_slice(&self.bytes).map_err(OutcomeUnknown::UnexpectedResult)?;
+        let envelope: Envelope<T> = serde_json::from_slice(&self.bytes)
+            .map_err(|error| OutcomeUnknown::UnexpectedResult(error.to_string()))?;
         Ok(envelope.result)
     }
 
@@ -69,6 +70,11 @@ impl Reply {
     /// How long SPDK took from then on.
     pub fn response_time(&self) -> Duration {
         self.response_time
+    }
+
+    /// Whether the call was never sent itself, but got the reply to an identical one.
+    pub fn was_shared(&self) -> bool {
+        self.was_shared
     }
 
     /// SPDK's bytes, with their final newline.

@@ -1,5 +1,6 @@
 //! Checks a request body without rebuilding it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -130,6 +131,16 @@ impl Request {
     /// Whether the id is missing or null, so that no proper reply will come.
     pub fn is_notification(&self) -> bool {
         !self.has_id
+    }
+
+    /// The names of the parameters, or `None` if they are given by position.
+    pub fn parameter_names(&self) -> Option<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            params: Option<BTreeMap<String, IgnoredAny>>,
+        }
+        let envelope: Envelope = serde_json::from_slice(&self.bytes).ok()?;
+        Some(envelope.params.unwrap_or_default().into_keys().collect())
     }
 
     /// The bytes that SPDK gets.

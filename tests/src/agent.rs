@@ -32,6 +32,8 @@ impl Launch {
     /// `spdk-agent run` with no instance.
     pub fn daemon(sandbox: &Sandbox) -> Self {
         Self::new(sandbox, "run")
+            .flag("--run-dir", sandbox.path("run"))
+            .flag("--state-dir", sandbox.path("state"))
     }
 
     /// `spdk-agent run` with one instance, on [`RPC_PORT`].

@@ -49,6 +49,17 @@ impl Process {
         self.stdout() + &contents(&self.stderr)
     }
 
+    /// A figure of `/proc/<pid>/status` in bytes, such as `VmRSS`, or `VmHWM` for its peak.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))
+            .expect("read a process's status");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a known field");
+        line.trim_matches(|letter: char| !letter.is_ascii_digit())
+            .parse::<u64>()
+            .expect("a size in KiB")
+            * 1024
+    }
+
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).expect("signal a child process");
@@ -82,7 +93,8 @@ impl Process {
         self.child.try_wait().expect("poll a child process")
     }
 
-    fn pid(&self) -> Pid {
+    /// Its process id.
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().cast_signed())
     }
 }

@@ -57,6 +57,12 @@ impl Spdk {
         self
     }
 
+    /// Has the simulator record every request that it runs in this file of the sandbox.
+    pub fn journal(mut self, name: &'static str) -> Self {
+        self.arguments.extend(["--journal", name]);
+        self.simulated()
+    }
+
     /// Leaves initialisation to `framework_start_init`.
     pub fn wait_for_rpc(mut self) -> Self {
         self.arguments.push(WAIT_FOR_RPC);

@@ -8,13 +8,15 @@ use spdk_client::sim::{Flavor, Options, Simulator};
 
 use super::output::print;
 use crate::app::{App, AppSettings};
+use crate::daemon::{self, DaemonSettings};
+use crate::http::Ports;
 use crate::instances::{Credentials, InstanceSpec, State, StaticInstances};
-use crate::settings::{Port, Sources};
+use crate::settings::{Port, Settings, Sources};
 
 const USERNAME: &str = "demo";
 const PASSWORD: &str = "demo";
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Demo {
     /// Port for JSON-RPC
     #[arg(long, value_name = "PORT", default_value = "4422")]
@@ -37,22 +39,25 @@ impl Demo {
         let specs = vec![InstanceSpec { address, socket, credentials, hold: false }];
         // No variables and no file: a real worker's settings must not leak into the demo.
         let mut sources = Sources::default();
-        let settings = AppSettings::read(
-            &mut sources,
-            StaticInstances { specs, warnings: Vec::new() },
-            Some(self.ops_port),
-        );
-        let app = App::start(sources.conclude(settings)?)
-            .context("choose other ports with --rpc-port and --ops-port")?;
+        let instances = StaticInstances { specs, warnings: Vec::new() };
+        let app = AppSettings::read(&mut sources, instances, Some(self.ops_port));
+        let daemon = DaemonSettings::read(&mut sources);
+        let app = sources.conclude(app)?;
+        daemon::run(daemon, None, |ports| self.start(app.clone(), ports)).await
+    }
 
+    async fn start(self, settings: AppSettings, ports: Ports) -> anyhow::Result<App> {
+        let app = App::start(settings, ports)
+            .context("choose other ports with --rpc-port and --ops-port")?;
+        app.announce()?;
         for instance in app.instances.all() {
             instance.client.bdev_malloc_create("Malloc0", 262_144, 4096).await?;
             instance.client.bdev_lvol_create_lvstore("Malloc0", "lvs0").await?;
             instance.client.bdev_lvol_create("lvs0", "vol0", 64).await?;
             instance.health.clone().wait_for(|health| health.state == State::Up).await?;
+            self.greet(instance.spec.address)?;
         }
-        self.greet(address)?;
-        app.run().await
+        Ok(app)
     }
 
     fn greet(&self, address: SocketAddr) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ mod cleanup;
 mod configure;
 mod demo;
 mod devices;
+mod health;
 mod output;
 mod probe;
 mod proxy;
@@ -18,9 +19,6 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::settings::{BadSettings, Flags, Setting, Settings};
-
-/// Enough that a TLS handshake delays no call. The other cores are SPDK's.
-const WORKER_THREADS: usize = 2;
 
 /// The node agent for SPDK storage workers
 #[derive(Parser)]
@@ -56,6 +54,8 @@ enum Command {
     Rpc(rpc::Rpc),
     /// Show a running agent's instances, calls in flight and last failures
     Status(status::ShowStatus),
+    /// Ask one agent process whether it is ready, for a pod's probes
+    Health(health::CheckHealth),
     /// Run the SPDK simulator on a socket, for tests
     Simulator(simulator::RunSimulator),
 }
@@ -72,6 +72,7 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
         ("devices", devices::Devices::settings()),
         ("slots", slots::Slots::settings()),
         ("cleanup", cleanup::Cleanup::settings()),
+        ("health", health::HealthSettings::declared()),
         ("rpc", rpc::RpcSettings::declared()),
         ("status", status::StatusSettings::declared()),
     ]
@@ -94,10 +95,7 @@ pub fn main() -> ExitCode {
 struct BadUsage(String);
 
 fn execute(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(WORKER_THREADS)
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Run(flags) => flags.resolve()?.execute().await,
@@ -110,6 +108,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Cleanup(command) => command.execute().await,
             Command::Rpc(command) => command.execute().await,
             Command::Status(command) => command.execute().await,
+            Command::Health(command) => command.execute().await,
             Command::Simulator(command) => command.execute().await,
         }
     });

@@ -106,6 +106,7 @@ fn call_table(instances: &[InstanceStatus]) -> Option<String> {
         let stage = match call.stage {
             Stage::Waiting => "waiting",
             Stage::Sent => "sent",
+            Stage::Shared => "shared",
             Stage::Abandoned => "abandoned",
         };
         [port.to_string(), call.method.clone(), stage.into(), format!("{:.3} s", call.age_seconds)]

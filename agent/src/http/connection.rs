@@ -13,11 +13,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::peer::{PeerIo, Phase};
 use super::peers::Peers;
-use super::{Handler, HangUp, Peer, Problem, Request, Response, Server};
+use super::{Handler, HangUp, Peer, Problem, Request, Response, Server, Stop};
 
 /// How long we go on reading a request that we have refused.
 const LINGER: Duration = Duration::from_secs(2);
@@ -51,17 +50,12 @@ pub(super) struct Connection<H> {
     server: Arc<Server<H>>,
     peer: Arc<Peer>,
     peers: Arc<Peers>,
-    stop: CancellationToken,
+    stop: Stop,
     has_unread_request: AtomicBool,
 }
 
 impl<H: Handler> Connection<H> {
-    pub fn new(
-        server: Arc<Server<H>>,
-        peer: Arc<Peer>,
-        peers: Arc<Peers>,
-        stop: CancellationToken,
-    ) -> Self {
+    pub fn new(server: Arc<Server<H>>, peer: Arc<Peer>, peers: Arc<Peers>, stop: Stop) -> Self {
         Self { server, peer, peers, stop, has_unread_request: AtomicBool::new(false) }
     }
 
@@ -70,6 +64,7 @@ impl<H: Handler> Connection<H> {
             biased;
             cutoff = self.converse() => cutoff,
             cutoff = self.until_overdue() => cutoff,
+            () = self.until_left_out() => None,
             () = self.peer.eviction.notified() => Some(Cutoff::Evicted),
         };
         if let Some(reason) = cutoff {
@@ -82,7 +77,7 @@ impl<H: Handler> Connection<H> {
         let io = PeerIo(Arc::clone(&self.peer));
         let Some(tls) = &self.server.tls else { return self.speak_http(io).await };
         // Boxed, since TLS state would triple the size of every plain connection.
-        match self.stop.run_until_cancelled(Box::pin(tls.acceptor().accept(io))).await? {
+        match Box::pin(tls.acceptor().accept(io)).await {
             Ok(stream) => Box::pin(self.speak_http(stream)).await,
             // A TCP health check comes and goes without a word.
             Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,
@@ -102,7 +97,7 @@ impl<H: Handler> Connection<H> {
             tokio::select! {
                 biased;
                 ended = &mut http => ended,
-                () = self.stop.cancelled() => {
+                () = self.stop.grace_over() => {
                     http.as_mut().graceful_shutdown();
                     http.await
                 }
@@ -140,8 +135,9 @@ impl<H: Handler> Connection<H> {
             self.server.handler.handle(request, &self.peer).await?
         };
 
-        if self.peer.phase().0 == Phase::Body {
-            self.has_unread_request.store(true, Ordering::Relaxed);
+        let is_unread = self.peer.phase().0 == Phase::Body;
+        self.has_unread_request.store(is_unread, Ordering::Relaxed);
+        if is_unread || self.stop.has_begun() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.peer.enter(Phase::Idle);
@@ -153,6 +149,14 @@ impl<H: Handler> Connection<H> {
         let mut io = PeerIo(Arc::clone(&self.peer));
         let _ = io.shutdown().await;
         let _ = timeout(LINGER, tokio::io::copy(&mut io, &mut tokio::io::sink())).await;
+    }
+
+    /// Ends if the grace of a stop runs out before a request has come.
+    async fn until_left_out(&self) {
+        self.stop.grace_over().await;
+        if !matches!(self.peer.phase().0, Phase::Handshake | Phase::Headers) {
+            std::future::pending().await
+        }
     }
 
     /// Ends when a phase outlasts its limit. An idle connection's end is no failure.

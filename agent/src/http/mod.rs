@@ -3,18 +3,20 @@
 pub mod client;
 mod connection;
 mod limits;
-mod listener;
 mod peer;
 mod peers;
+mod ports;
 mod response;
 mod server;
+mod stop;
 
 pub use connection::Cutoff;
 pub use limits::HttpLimits;
-pub use listener::{check_free, listen};
 pub use peer::{BodyError, Peer};
+pub use ports::{Inherited, Ports};
 pub use response::{Problem, Response, json, respond, text};
 pub use server::Server;
+use stop::Stop;
 
 pub type Request = hyper::Request<hyper::body::Incoming>;
 

@@ -6,11 +6,10 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::peers::Peers;
-use super::{Cutoff, Handler, HttpLimits, Peer};
+use super::{Cutoff, Handler, HttpLimits, Peer, Stop};
 use crate::tls::ServerTls;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(10);
@@ -22,18 +21,18 @@ pub struct Server<H> {
 }
 
 impl<H: Handler> Server<H> {
-    /// Serves until `stop`. Then it closes the port and the idle connections,
-    /// and returns once the requests under way are answered.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
+    /// Serves until `stop`. Then it accepts no more, and returns once its connections have ended.
+    pub(super) async fn serve(self: Arc<Self>, listener: TcpListener, stop: Stop) {
         let limit = self.limits.max_connections.min(descriptor_share());
         let peers = Arc::new(Peers::default());
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
-                () = stop.cancelled() => break,
-                Some(_) = connections.join_next() => continue,
-                accepted = listener.accept() => accepted,
-            };
+                            biased;
+            () = stop.begun() => break,
+                            Some(_) = connections.join_next() => continue,
+                            accepted = listener.accept() => accepted,
+                        };
             let peer = match accepted {
                 Ok((stream, address)) => Peer::new(stream, address),
                 Err(error) => {
@@ -49,7 +48,7 @@ impl<H: Handler> Server<H> {
                 continue;
             }
             let connection =
-                Connection::new(Arc::clone(&self), peer, Arc::clone(&peers), stop.child_token());
+                Connection::new(Arc::clone(&self), peer, Arc::clone(&peers), stop.child());
             connections.spawn(connection.run());
         }
         drop(listener);

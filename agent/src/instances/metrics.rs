@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use prometheus_client::metrics::counter::ConstCounter;
-use spdk_client::{Snapshot, Stage};
+use spdk_client::{MemoryBudget, Snapshot, Stage};
 
 use super::{Health, Instance, Instances, State};
 use crate::metrics::{Labels, Scrape, Source};
@@ -25,6 +25,13 @@ impl Source for OwnMetrics {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
         Subjects(self.0.upgrade().map(|instance| (Labels::new(), instance)).into_iter().collect())
             .report(scrape)
+    }
+}
+
+impl Source for MemoryBudget {
+    fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
+        let used = [(Labels::new(), self.used() as f64)];
+        scrape.gauges("spdk_proxy_reply_memory_bytes", "Memory that large replies hold.", used)
     }
 }
 
@@ -70,6 +77,11 @@ impl Subjects {
                     .map(|(outcome, count)| (label("outcome", outcome), ConstCounter::new(*count)))
                     .collect()
             }),
+        )?;
+        scrape.family(
+            "spdk_proxy_rpc_calls_shared",
+            "Listings that got the reply to an identical one.",
+            self.each(|instance| instance.record.shared.clone()),
         )?;
         scrape.family(
             "spdk_proxy_rpc_failures",

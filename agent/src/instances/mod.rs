@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use credentials::Credentials;
 pub use metrics::OwnMetrics;
 pub use record::{Failure, Outcome, Record, label_for};
-use spdk_client::{Client, Config, Stage};
+use spdk_client::Client;
 pub use spec::{InstanceSpec, LISTEN, RPC_PORT, SPDK_SOCKET, SocketPath, StaticInstances};
 pub use state::{Health, State};
 pub use supervisor::Supervisor;
@@ -39,7 +39,7 @@ impl Instance {
     /// Says what keeps the instance from serving calls, if anything does.
     pub fn check(&self) -> Result<(), String> {
         self.health.borrow().check()?;
-        if self.client.snapshot().count(Stage::Abandoned) >= Config::MAX_POOL_SIZE {
+        if self.client.snapshot().is_wedged {
             return Err("wedged: calls that SPDK has not finished occupy all connections".into());
         }
         Ok(())
@@ -50,7 +50,7 @@ impl Instance {
 #[derive(Clone, Default)]
 pub struct Instances(watch::Sender<BTreeMap<u16, Arc<Instance>>>);
 
-/// Wakes whenever an instance is added or its health changes.
+/// Wakes whenever an instance is added or removed, or its health changes.
 pub struct Changes(watch::Receiver<BTreeMap<u16, Arc<Instance>>>);
 
 impl Instances {
@@ -69,6 +69,10 @@ impl Instances {
 
     fn insert(&self, instance: Arc<Instance>) {
         self.0.send_modify(|instances| drop(instances.insert(instance.port(), instance)));
+    }
+
+    fn remove(&self, port: u16) {
+        self.0.send_modify(|instances| drop(instances.remove(&port)));
     }
 
     fn announce_change(&self) {

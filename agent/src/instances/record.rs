@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::Histogram;
 use spdk_client::Reply;
 
@@ -44,6 +45,7 @@ pub struct Record {
     port: u16,
     pub(super) queue_time: Histogram,
     pub(super) body_time: Histogram,
+    pub(super) shared: Counter,
     tally: Mutex<Tally>,
 }
 
@@ -67,6 +69,7 @@ impl Record {
             port,
             queue_time: Histogram::new(CALL_BUCKETS),
             body_time: Histogram::new(BODY_BUCKETS),
+            shared: Counter::default(),
             tally,
         }
     }
@@ -79,6 +82,7 @@ impl Record {
         let (method, code) = (label_for(method), reply.refusal().map(|refusal| refusal.code));
         let (queued, took) = (reply.queue_time(), reply.response_time());
         tracing::debug!(port = self.port, method, code, ?queued, ?took, "call answered");
+        self.shared.inc_by(reply.was_shared().into());
         self.queue_time.observe(queued.as_secs_f64());
         self.count(if code.is_none() { "ok" } else { "rpc_error" });
         self.tally().with_method(method, |tally| tally.response_time.observe(took.as_secs_f64()));

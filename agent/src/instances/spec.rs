@@ -49,6 +49,7 @@ impl Parse for SocketPath {
     }
 }
 
+#[derive(Clone)]
 pub struct StaticInstances {
     pub specs: Vec<InstanceSpec>,
     /// Things that work, but probably not as meant.

@@ -29,14 +29,26 @@ impl State {
     }
 
     /// The state after the monitor has found `link`.
-    pub(super) fn after(self, link: &Link, hold: bool) -> Self {
-        match (self, link) {
-            (_, Link::Connected) => Self::Up,
-            (Self::Up, Link::Retrying { .. } | Link::Failed { .. }) if hold => Self::Starting,
-            (Self::Up, Link::Retrying { .. } | Link::Failed { .. }) => Self::Crashed,
-            (unchanged, _) => unchanged,
+    pub(super) fn after(self, link: &Link, kind: Kind) -> Self {
+        match (self, link, kind) {
+            (Self::Stopped, _, Kind::Managed) => Self::Stopped,
+            (_, Link::Connected, _) => Self::Up,
+            (Self::Up, Link::Retrying { .. } | Link::Failed { .. }, Kind::Held) => Self::Starting,
+            (Self::Up, Link::Retrying { .. } | Link::Failed { .. }, _) => Self::Crashed,
+            (unchanged, ..) => unchanged,
         }
     }
+}
+
+/// Who starts and stops an instance's SPDK.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Somebody else.
+    Static,
+    /// Somebody else, who can be trusted to bring it back.
+    Held,
+    /// We do.
+    Managed,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -8,6 +8,7 @@ use hyper::header::{ACCEPT, AUTHORIZATION};
 use hyper::{HeaderMap, Method, StatusCode};
 use spdk_client::{CallOptions, Error, NotSent, Request as Call, is_provably_dead};
 
+use super::classes::Classifier;
 use super::failure::{Refusal, cutoff_failure};
 use crate::http::{self, BodyError, Cutoff, Handler, HangUp, Peer, Problem, Request, Response};
 use crate::instances::{Failure, Instance, Record, State, label_for};
@@ -24,6 +25,7 @@ const BYTE_ORDER_MARK: usize = '\u{feff}'.len_utf8();
 pub(super) struct RpcHandler {
     pub instance: Arc<Instance>,
     pub timeout_margin: f64,
+    pub classifier: Classifier,
     pub metrics: Metrics,
 }
 
@@ -82,10 +84,12 @@ impl RpcHandler {
         record.body_read(spent);
         let call = Call::parse(body)?;
 
+        let asked = asked_timeout(&head.headers);
         let (send_within, reply_within) =
-            timeouts(&head.headers, client.config().timeout, self.timeout_margin);
+            timeouts(asked, client.config().timeout, self.timeout_margin);
         let mut options = CallOptions::within(send_within.saturating_sub(spent));
         options.reply_within = reply_within.saturating_sub(spent);
+        options.class = self.classifier.classify(&call, asked);
         match self.forward(&call, options, peer).await {
             Ok(response) => Ok(response),
             Err(error) => Err(self.explain(&call, error).await.of_method(call.method())),
@@ -153,17 +157,18 @@ impl Drop for Departure<'_> {
     }
 }
 
+/// The client can send `None`, so an unreadable timeout is no error.
+fn asked_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let seconds = headers.get(TIMEOUT_HEADER)?.to_str().ok()?.trim().parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero())
+}
+
 /// How long a call may wait to be sent, and how long for its reply.
-///
-/// The client can send `None`, so an unreadable timeout means `longest`.
-fn timeouts(headers: &HeaderMap, longest: Duration, margin: f64) -> (Duration, Duration) {
-    let asked = headers
-        .get(TIMEOUT_HEADER)
-        .and_then(|value| value.to_str().ok()?.trim().parse::<f64>().ok());
-    let Some(asked) = asked.filter(|seconds| *seconds > 0.0) else { return (longest, longest) };
-    let capped =
-        |seconds| Duration::try_from_secs_f64(seconds).map_or(longest, |time| time.min(longest));
-    (capped(asked.min(asked * margin)), capped(asked * margin))
+fn timeouts(asked: Option<Duration>, longest: Duration, margin: f64) -> (Duration, Duration) {
+    let Some(asked) = asked else { return (longest, longest) };
+    let reply = Duration::try_from_secs_f64(asked.as_secs_f64() * margin)
+        .map_or(longest, |time| time.min(longest));
+    (asked.min(reply), reply)
 }
 
 fn wants_problems(headers: &HeaderMap) -> bool {
@@ -181,7 +186,7 @@ mod tests {
         let seconds = |header: &str| {
             let headers =
                 HeaderMap::from_iter([(TIMEOUT_HEADER.parse().unwrap(), header.parse().unwrap())]);
-            let (send, reply) = timeouts(&headers, Duration::from_secs(300), 2.0);
+            let (send, reply) = timeouts(asked_timeout(&headers), Duration::from_secs(300), 2.0);
             (send.as_secs_f64(), reply.as_secs_f64())
         };
         assert_eq!(seconds("0.2"), (0.2, 0.4));

@@ -1,5 +1,6 @@
 //! The RPC ports: JSON-RPC over HTTP, in front of each instance's socket.
 
+mod classes;
 mod failure;
 mod handler;
 mod port;

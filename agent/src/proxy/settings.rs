@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use spdk_client::Config;
+use spdk_client::{Config, MemoryBudget};
 
+use super::classes::Classifier;
 use crate::http::HttpLimits;
 use crate::settings::{Parse, Setting, Settings, Sources};
 use crate::tls::{ServerTls, ServerTlsSettings};
@@ -21,10 +22,23 @@ const TIMEOUT_MARGIN: Setting = Setting::value(
 const MAX_CONCURRENT_CALLS: Setting = Setting::value(
     "max-concurrent-calls",
     "N",
-    "Calls in flight per instance; more than 55 count as 55",
+    "Normal calls in flight per instance; all places together are 55 at most",
 )
 .default("16")
 .env(&["MAX_CONCURRENT_SPDK"]);
+const URGENT_CALLS: Setting =
+    Setting::value("urgent-calls", "N", "More places, for urgent calls").default("8");
+const RESERVED_CALLS: Setting =
+    Setting::value("reserved-calls", "N", "More places, for the reserved methods").default("4");
+const BULK_CALLS: Setting =
+    Setting::value("bulk-calls", "N", "How many of the calls in flight may be listings")
+        .default("2");
+const MAX_REPLY_MEMORY: Setting = Setting::value(
+    "max-reply-memory",
+    "SIZE",
+    "Memory for large replies, of all instances together",
+)
+.default("64MiB");
 const MULTI_THREADING: Setting =
     Setting::switch("multi-threading", "Run calls concurrently; false runs one at a time")
         .default("true")
@@ -49,6 +63,7 @@ const STALL_TIMEOUT: Setting =
 pub struct ProxySettings {
     pub client: Config,
     pub timeout_margin: f64,
+    pub classifier: Classifier,
     pub stall_timeout: Duration,
     pub limits: HttpLimits,
     pub tls: Option<Arc<ServerTls>>,
@@ -63,14 +78,26 @@ impl Parse for UnlessFalse {
     }
 }
 
+impl Parse for MemoryBudget {
+    fn parse(text: &str) -> Result<Self, String> {
+        let bytes =
+            parse_size::parse_size(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self::new).ok_or("expected a size such as 64MiB".into())
+    }
+}
+
 impl Settings for ProxySettings {
     fn read(sources: &mut Sources) -> Self {
         let mut client = Config::default();
         client.timeout = sources.get(&TIMEOUT);
         let timeout_margin = sources.get(&TIMEOUT_MARGIN);
         client.pool_size = sources.get(&MAX_CONCURRENT_CALLS);
+        client.urgent_places = sources.get(&URGENT_CALLS);
+        client.reserved_places = sources.get(&RESERVED_CALLS);
+        client.bulk_places = sources.get(&BULK_CALLS);
+        client.memory = sources.get(&MAX_REPLY_MEMORY);
         if let UnlessFalse(false) = sources.get(&MULTI_THREADING) {
-            client.pool_size = 1;
+            (client.pool_size, client.urgent_places, client.reserved_places) = (1, 0, 0);
         }
         client.max_waiting = sources.get(&MAX_WAITING_CALLS);
         client.max_request_bytes = sources.optional(&MAX_REQUEST_BYTES);
@@ -78,6 +105,7 @@ impl Settings for ProxySettings {
         Self {
             client,
             timeout_margin,
+            classifier: Classifier::read(sources),
             stall_timeout: sources.get(&STALL_TIMEOUT),
             limits: HttpLimits::read(sources),
             tls: ServerTlsSettings::read(sources).load("proxy", sources),

@@ -173,14 +173,21 @@ impl Material {
 }
 
 /// The certificates to show on a metrics page.
-pub struct Certificates(pub Vec<Arc<ServerTls>>);
+#[derive(Default)]
+pub struct Certificates(Mutex<Vec<Arc<ServerTls>>>);
+
+impl Certificates {
+    pub fn add(&self, tls: &Arc<ServerTls>) {
+        self.0.lock().push(Arc::clone(tls));
+    }
+}
 
 impl Source for Certificates {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
         scrape.gauges(
             "spdk_agent_certificate_expiry_timestamp_seconds",
             "When the certificate in use expires.",
-            self.0.iter().map(|tls| {
+            self.0.lock().iter().map(|tls| {
                 (vec![("server", tls.server.into())], tls.loaded.lock().expiry.as_secs_f64())
             }),
         )

@@ -56,7 +56,7 @@ impl From<Error> for ClientError {
         match error {
             Error::Rejected(no) => Self::Call(ErrorObject::owned(no.code, no.message, None::<()>)),
             Error::OutcomeUnknown(OutcomeUnknown::UnexpectedResult(cause)) => {
-                Self::ParseError(cause)
+                Self::ParseError(serde::de::Error::custom(cause))
             }
             other => Self::Transport(Box::new(other)),
         }

@@ -84,7 +84,8 @@ async fn limits_follow_the_version() {
 #[tokio::test]
 async fn a_held_call_waits_for_spdk() {
     let folder = Folder::new();
-    let client = folder.client(|config| config.hold = true);
+    let client = folder.client(|_| {});
+    client.set_hold(true);
     let _findings = Findings::of(&client);
     let start_later = async {
         until(|| client.snapshot().count(Stage::Waiting) == 1).await;

@@ -6,7 +6,9 @@ use serde_json::json;
 use spdk_agent_tests::eventually;
 use spdk_agent_tests::http::{Failure, Request};
 
-use crate::fixtures::{NEVER, call, create, gated, open_gate, scripted, serving};
+use crate::fixtures::{
+    NEVER, call, create, gated, open_gate, scripted, serving, serving_one_at_a_time,
+};
 
 const ONE_AT_A_TIME: (&str, &str) = ("--max-concurrent-calls", "1");
 
@@ -53,7 +55,7 @@ fn the_agents_timeout_caps_and_replaces_the_callers() {
 #[test]
 fn a_call_that_times_out_in_the_queue_is_never_sent() {
     // A waiting call gets no margin: with this one it would outlast the test.
-    let (spdk, agent) = serving(&[ONE_AT_A_TIME, ("--timeout-margin", NEVER)]);
+    let (spdk, agent) = serving_one_at_a_time(&[("--timeout-margin", NEVER)]);
     let mut blocker = agent.begin(&gated(), "sent");
 
     assert_eq!(agent.try_send(&create("late").timeout(0.2)), Err(Failure::Dropped));

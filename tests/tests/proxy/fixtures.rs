@@ -70,3 +70,12 @@ pub fn call_of_length(length: usize) -> Request {
 pub fn assert_serves(agent: &Agent) {
     assert!(agent.send(&ping()).result()["version"].is_string());
 }
+
+/// Like [`serving`], with one place for all lanes, so that one call can fill it.
+pub fn serving_one_at_a_time(flags: &[(&str, &str)]) -> (Spdk, Agent) {
+    let sandbox = Sandbox::enter();
+    let spdk = Spdk::running(&sandbox);
+    let agent =
+        Launch::run(&sandbox, spdk.socket()).switch("--multi-threading=false").flags(flags).start();
+    (spdk, agent)
+}

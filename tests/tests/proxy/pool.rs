@@ -7,17 +7,18 @@ use spdk_agent_tests::http::Failure;
 use spdk_agent_tests::{Launch, Sandbox, Spdk, eventually};
 
 use crate::fixtures::{
-    ARBITER_METHODS, assert_serves, call, create, gated, open_gate, ping, scripted, serving,
+    ARBITER_METHODS, assert_serves, call, create, gated, open_gate, scripted, serving,
+    serving_one_at_a_time,
 };
 
 #[test]
 fn by_default_16_calls_run_and_1024_wait() {
     let (spdk, agent) = serving(&[("--max-connections", "2000")]);
     let mut callers: Vec<_> = (0..16).map(|_| agent.begin(&gated(), "sent")).collect();
-    callers.extend((0..1024).map(|_| agent.rpc.begin(&ping())));
+    callers.extend((0..1024).map(|_| agent.rpc.begin(&gated())));
     agent.await_calls("waiting", 1024);
 
-    assert_eq!(agent.send(&ping().explained()).problem().summary(), (503, "queue_full", false));
+    assert_eq!(agent.send(&gated().explained()).problem().summary(), (503, "queue_full", false));
 
     open_gate(&spdk);
     for mut caller in callers {
@@ -27,7 +28,7 @@ fn by_default_16_calls_run_and_1024_wait() {
 
 #[test]
 fn a_full_queue_drops_the_call_unsent() {
-    let (spdk, agent) = serving(&[("--max-concurrent-calls", "1"), ("--max-waiting-calls", "1")]);
+    let (spdk, agent) = serving_one_at_a_time(&[("--max-waiting-calls", "1")]);
     let _blocker = agent.begin(&gated(), "sent");
     let mut queued = agent.begin(&create("queued"), "waiting");
 
@@ -84,20 +85,32 @@ fn a_kept_connection_that_died_is_not_used() {
 
 #[test]
 fn abandoned_calls_leave_8_of_spdks_64_connections_to_others() {
-    let (spdk, agent) = serving(&[]);
+    // A reserved method can come by all but the other lanes' one connection each.
+    let (spdk, agent) = serving(&[
+        ("--reserved-methods", "bdev_get_bdevs"),
+        ("--max-concurrent-calls", "1"),
+        ("--urgent-calls", "1"),
+    ]);
     let abandon_a_poolful = || {
         let callers: Vec<_> = (0..16).map(|_| agent.rpc.begin(&gated().timeout(0.2))).collect();
         for mut caller in callers {
             assert_eq!(caller.receive(), Err(Failure::Dropped));
         }
     };
-    // The 56th connection is the one that watches SPDK.
-    eventually("55 calls are abandoned", || {
+    eventually("53 calls are abandoned", || {
         abandon_a_poolful();
-        agent.calls("abandoned").len() >= 55
+        agent.calls("abandoned").len() >= 53
     });
     abandon_a_poolful();
-    assert_eq!(agent.calls("abandoned").len(), 55);
+    assert_eq!(agent.calls("abandoned").len(), 53);
+
+    // The other lanes take their two. The 56th is the one that watches SPDK.
+    spdk.freeze();
+    for seconds in [0.2, 1.1, 0.2, 1.1] {
+        assert_eq!(agent.try_send(&call("any").timeout(seconds)), Err(Failure::Dropped));
+    }
+    agent.await_calls("abandoned", 55);
+    spdk.thaw();
 
     let mut others: Vec<_> = (0..8).map(|_| spdk.connect()).collect();
     for other in &mut others {

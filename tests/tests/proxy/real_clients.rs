@@ -8,7 +8,7 @@ use spdk_agent_tests::pki::Identity;
 use spdk_agent_tests::sbctl::{Outcome, Release, RpcClient};
 use spdk_agent_tests::{Agent, Launch, PASSWORD, RPC_PORT, Sandbox, Spdk, USERNAME, run};
 
-use crate::fixtures::{gated, open_gate, serving};
+use crate::fixtures::{gated, open_gate, serving, serving_one_at_a_time};
 use crate::tls::TlsServer;
 
 const RELEASES: [Release; 2] = [Release::Stable, Release::Beta];
@@ -80,8 +80,7 @@ fn sbctl_raises_when_spdk_is_overloaded_frozen_or_dead() {
     for (release, exception) in
         [(Release::Stable, "RPCException"), (Release::Beta, "RPCConnectionError")]
     {
-        let (mut spdk, agent) =
-            serving(&[("--max-concurrent-calls", "1"), ("--max-waiting-calls", "1")]);
+        let (mut spdk, agent) = serving_one_at_a_time(&[("--max-waiting-calls", "1")]);
         let mut client = RpcClient::start(&agent.sandbox, release, vec![]);
         let mut assert_raises = |seconds, situation| {
             let outcome =

@@ -1,0 +1,56 @@
+//! Passes sockets to another process.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, RawFd};
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use socket2::Socket;
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+use crate::sys;
+
+/// The most that Linux takes in one message.
+const MAX_DESCRIPTORS: usize = 253;
+
+/// Sends one byte, with `sockets` attached.
+pub(super) async fn send(link: &UnixStream, byte: u8, sockets: &[Socket]) -> io::Result<()> {
+    let descriptors: Vec<_> = sockets.iter().map(Socket::as_raw_fd).collect();
+    let attached = [ControlMessage::ScmRights(&descriptors)];
+    let send = || {
+        Ok(sendmsg::<()>(
+            link.as_raw_fd(),
+            &[IoSlice::new(&[byte])],
+            &attached,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?)
+    };
+    link.async_io(Interest::WRITABLE, send).await.map(drop)
+}
+
+pub(super) async fn receive(link: &UnixStream) -> io::Result<(u8, Vec<Socket>)> {
+    let receive = || {
+        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]));
+        let mut buffers = [IoSliceMut::new(&mut byte)];
+        let message = recvmsg::<()>(
+            link.as_raw_fd(),
+            &mut buffers,
+            Some(&mut space),
+            MsgFlags::MSG_CMSG_CLOEXEC,
+        )?;
+        if message.bytes == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        let mut sockets = Vec::new();
+        for attachment in message.cmsgs()? {
+            if let ControlMessageOwned::ScmRights(descriptors) = attachment {
+                sockets.extend(
+                    descriptors.into_iter().map(|descriptor| Socket::from(sys::adopt(descriptor))),
+                );
+            }
+        }
+        Ok((byte[0], sockets))
+    };
+    link.async_io(Interest::READABLE, receive).await
+}

@@ -1,0 +1,173 @@
+//! The life of the process: serve, hand over, stand by, serve again, stop.
+
+mod descriptors;
+mod gate;
+mod handover;
+pub mod own_health;
+pub mod systemd;
+mod term;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+pub use gate::Gate;
+pub use handover::Rendezvous;
+use handover::{Claim, Successor};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use term::Term;
+use tokio::task::JoinSet;
+
+use crate::app::App;
+use crate::health::Readiness;
+use crate::http::{Inherited, Ports};
+use crate::logging::LogSettings;
+use crate::settings::{Setting, Settings, Sources};
+use crate::signals::StopSignals;
+use crate::sys;
+
+const SHUTDOWN_TIMEOUT: Setting =
+    Setting::value("shutdown-timeout", "TIME", "How long SIGTERM waits for the calls in flight")
+        .default("25");
+const TRIM_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct DaemonSettings {
+    shutdown_timeout: Duration,
+    health_socket: Option<PathBuf>,
+    log: LogSettings,
+}
+
+impl Settings for DaemonSettings {
+    fn read(sources: &mut Sources) -> Self {
+        Self {
+            shutdown_timeout: sources.get(&SHUTDOWN_TIMEOUT),
+            health_socket: own_health::socket_setting(sources),
+            log: LogSettings::read(sources),
+        }
+    }
+}
+
+/// Builds the [`App`] of a term, on the ports that it inherits.
+pub trait Start: Fn(Ports) -> Self::Starting {
+    type Starting: Future<Output = anyhow::Result<App>> + Send + 'static;
+}
+
+impl<F: Fn(Ports) -> T, T: Future<Output = anyhow::Result<App>> + Send + 'static> Start for F {
+    type Starting = T;
+}
+
+/// Serves until SIGTERM or SIGINT, then finishes the calls in flight.
+///
+/// With a `rendezvous` it takes over from the agent that it finds there, and later hands over in turn.
+pub async fn run(
+    settings: DaemonSettings,
+    rendezvous: Option<Rendezvous>,
+    start: impl Start,
+) -> anyhow::Result<()> {
+    let mut signals = StopSignals::catch()?;
+    settings.log.install();
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "spdk-agent is starting");
+    manage_resources();
+    let mut daemon =
+        Daemon { readiness: Readiness::default(), term: None, draining: JoinSet::new() };
+    daemon.readiness.set(Err("starting"));
+    if let Some(socket) = &settings.health_socket {
+        own_health::serve(socket, daemon.readiness.clone())?;
+    }
+
+    let failure = tokio::select! {
+        served = daemon.serve(rendezvous.and_then(Rendezvous::prepared), start) => served.err(),
+        () = signals.next() => None,
+    };
+
+    tracing::info!("stopping: finishing the calls in flight");
+    tokio::select! {
+        () = daemon.stop() => tracing::info!("stopped"),
+        () = tokio::time::sleep(settings.shutdown_timeout) => {
+            bail!("stopped at the deadline; the calls still in flight are dropped");
+        }
+        () = signals.next() => bail!("stopped by a second signal; the calls in flight are dropped"),
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+struct Daemon {
+    /// Of this process, whichever agent answers on the ports.
+    readiness: Readiness,
+    term: Option<Term>,
+    /// Terms that are over, but still have requests to answer.
+    draining: JoinSet<()>,
+}
+
+impl Daemon {
+    /// Returns only on a failure.
+    async fn serve(
+        &mut self,
+        rendezvous: Option<Rendezvous>,
+        start: impl Start,
+    ) -> anyhow::Result<()> {
+        let mut sockets = systemd::inherited_sockets();
+        let Some(rendezvous) = rendezvous else {
+            self.begin_term(sockets, &start).await?.ports.close_unclaimed();
+            return std::future::pending().await;
+        };
+        let mut claim = rendezvous.take_over().await?;
+        loop {
+            sockets.append(&mut claim.sockets);
+            let app = self.begin_term(sockets, &start).await?;
+            let Successor { link, kept } = self.hold_office(claim, &app).await?;
+
+            // If we exited, the kubelet would restart us, and we would take the ports back.
+            tracing::info!("handed over to a new agent; standing by until terminated");
+            self.draining.extend(self.term.take().map(Term::drain));
+            claim = rendezvous.stand_by(link).await?;
+            tracing::warn!("the new agent is gone; serving again");
+            sockets = kept;
+        }
+    }
+
+    async fn begin_term(
+        &mut self,
+        sockets: Vec<Inherited>,
+        start: &impl Start,
+    ) -> anyhow::Result<App> {
+        let ports = Ports::new(sockets);
+        let app = self.term.insert(Term::new(ports.clone())?).start(start(ports)).await?;
+        self.readiness.set(Ok(()));
+        systemd::report_ready();
+        Ok(app)
+    }
+
+    async fn hold_office(&self, claim: Claim, app: &App) -> anyhow::Result<Successor> {
+        let office = claim.confirm().await?;
+        app.ports.close_unclaimed();
+        Ok(office.await_successor(app).await)
+    }
+
+    async fn stop(&mut self) {
+        self.readiness.set(Err("shutting down"));
+        systemd::report_stopping();
+        if let Some(term) = self.term.take() {
+            term.stop();
+            self.draining.spawn(term.drain());
+        }
+        while self.draining.join_next().await.is_some() {}
+    }
+}
+
+fn manage_resources() {
+    // The usual soft limit of 1,024 is less than one port's callers may need.
+    let raised = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    if let Err(error) = raised {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    sys::tune_allocator();
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(TRIM_INTERVAL).await;
+            sys::trim_heap();
+        }
+    });
+}

@@ -1,0 +1,1 @@
+//! simplyblock's own `SNodeClient`.

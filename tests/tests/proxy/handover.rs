@@ -1,0 +1,134 @@
+//! A new agent takes the ports of the running one.
+
+use std::os::unix::fs::PermissionsExt;
+
+use nix::sys::signal::Signal;
+use spdk_agent_tests::http::{Endpoint, Failure};
+use spdk_agent_tests::{Agent, Launch, Process, Sandbox, Spdk, agent_binary, eventually, run};
+
+use crate::fixtures::{assert_serves, call, create, gated, open_gate, ping, serving};
+
+const STANDING_BY: &str = "standing by";
+
+/// Starts a second agent, and waits until `old` has handed over to it.
+fn succeed(old: &Agent, spdk: &Spdk) -> Agent {
+    let before = old.process.log().matches(STANDING_BY).count();
+    let new = Launch::run(&old.sandbox, spdk.socket()).spawn();
+    eventually("the old agent stands by", || {
+        old.process.log().matches(STANDING_BY).count() > before
+    });
+    new
+}
+
+fn threads(process: &Process) -> usize {
+    std::fs::read_dir(format!("/proc/{}/task", process.pid())).expect("list threads").count()
+}
+
+#[test]
+fn the_old_agent_finishes_its_calls_closes_kept_connections_and_waits_to_be_terminated() {
+    let (spdk, mut old) = serving(&[]);
+    let mut in_flight = old.begin(&gated(), "sent");
+    let new = succeed(&old, &spdk);
+    assert!(new.calls("sent").is_empty(), "the ops port is the new agent's");
+
+    open_gate(&spdk);
+    let response = in_flight.receive().unwrap();
+    assert_eq!(
+        (&response.result()[0]["name"], response.header("Connection")),
+        (&"gate".into(), Some("close"))
+    );
+
+    eventually("the old agent has no workers, and so no connection to SPDK", || {
+        threads(&old.process) == 1
+    });
+    old.process.assert_running();
+    old.process.signal(Signal::SIGTERM);
+    assert_eq!(old.process.wait().code(), Some(0));
+    assert_serves(&new);
+}
+
+#[test]
+fn the_old_agent_resumes_when_the_new_one_dies_and_no_connection_is_refused() {
+    let (spdk, old) = serving(&[]);
+    for (round, signal) in [Signal::SIGKILL, Signal::SIGTERM].into_iter().enumerate() {
+        let mut new = succeed(&old, &spdk);
+        new.process.signal(signal);
+        new.process.wait();
+        let name = format!("after-{round}");
+        assert_eq!(old.send(&create(&name)).result(), name);
+    }
+}
+
+#[test]
+fn an_agent_that_stands_by_follows_its_successors_successor() {
+    let (spdk, first) = serving(&[]);
+    let second = succeed(&first, &spdk);
+    let third = succeed(&second, &spdk);
+    drop(second);
+    assert_serves(&third);
+    assert!(!first.process.log().contains("serving again"));
+    drop(third);
+    assert_serves(&first);
+}
+
+#[test]
+fn a_new_agent_that_cannot_start_leaves_the_old_one_in_charge() {
+    let (spdk, old) = serving(&[]);
+    let _squatter = std::net::TcpListener::bind("127.0.0.1:4500").unwrap();
+    let failed =
+        run(&mut Launch::run(&old.sandbox, spdk.socket()).flag("--rpc-port", "4500").command());
+    assert_eq!(failed.code, Some(1), "{failed:?}");
+    assert_serves(&old);
+    assert_serves(&succeed(&old, &spdk));
+}
+
+#[test]
+fn a_port_that_the_new_agent_does_not_serve_is_closed() {
+    let (spdk, old) = serving(&[]);
+    let _new = Launch::run(&old.sandbox, spdk.socket()).flag("--rpc-port", "4500").spawn();
+    eventually("the ports have moved", || !old.rpc.is_open() && Endpoint::local(4500).is_open());
+}
+
+#[test]
+fn a_crashed_instance_is_still_crashed_after_a_handover() {
+    let (mut spdk, old) = serving(&[]);
+    spdk.kill();
+    let new = succeed(&old, &spdk);
+    new.await_state("crashed");
+    assert_eq!(new.try_send(&ping()), Err(Failure::Dropped));
+    assert_eq!(new.send(&call("jc_lease_renew")).status, 500);
+}
+
+#[test]
+fn only_the_agents_user_may_use_the_handover_socket() {
+    let (_spdk, agent) = serving(&[]);
+    let socket = agent.sandbox.path("run/handover-127.0.0.1-9422.sock");
+    eventually("the socket exists", || socket.exists());
+    assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn each_process_answers_for_its_own_health() {
+    let sandbox = Sandbox::enter();
+    let health = |socket: &str| {
+        run(sandbox.command(agent_binary()).args(["health", "--health-socket", socket]))
+    };
+    let old = Launch::daemon(&sandbox).flag("--health-socket", "old.sock").spawn();
+    eventually("the old agent is in charge", || {
+        sandbox.path("run/handover-127.0.0.1-9422.sock").exists()
+    });
+
+    old.process.freeze();
+    let new =
+        Process::spawn(&mut Launch::daemon(&sandbox).flag("--health-socket", "new.sock").command());
+    eventually("the new agent lives, but is not ready", || {
+        health("new.sock").stderr.contains("not ready: starting")
+    });
+
+    old.process.signal(Signal::SIGCONT);
+    eventually("the new agent is ready", || health("new.sock").code == Some(0));
+    health("old.sock").success();
+    drop(new);
+    assert_eq!(health("new.sock").code, Some(1));
+    assert_eq!(old.ops.get("/readyz").status, 200);
+}

@@ -1,0 +1,79 @@
+//! No kind of call can hold up another.
+
+use serde_json::json;
+use spdk_agent_tests::http::{Failure, Request};
+use spdk_agent_tests::{Agent, eventually};
+
+use crate::fixtures::{NEVER, call, create, gated, open_gate, ping, scripted, serving};
+
+fn fill(agent: &Agent, request: &Request, places: usize) -> Vec<impl Sized + use<>> {
+    (0..places).map(|_| agent.begin(request, "sent")).collect()
+}
+
+#[test]
+fn urgent_calls_pass_a_full_pool_and_reserved_ones_pass_those_too() {
+    let (spdk, agent) = serving(&[("--urgent-timeout", "1000")]);
+    let _normal = fill(&agent, &gated(), 16);
+    let mut waiting = agent.begin(&create("normal"), "waiting");
+    assert_eq!(agent.send(&create("urgent").timeout(1000)).result(), "urgent");
+
+    let _urgent = fill(&agent, &gated().timeout(1000), 8);
+    let _more = agent.begin(&gated().timeout(1000), "waiting");
+    assert!(agent.send(&ping()).result()["version"].is_string());
+
+    open_gate(&spdk);
+    assert_eq!(waiting.receive().unwrap().result(), "normal");
+}
+
+#[test]
+fn urgent_calls_may_take_normal_places() {
+    let (_spdk, agent) = serving(&[("--urgent-timeout", NEVER)]);
+    let _urgent = fill(&agent, &gated().timeout(NEVER), 24);
+    let _more = agent.begin(&gated().timeout(NEVER), "waiting");
+    assert_eq!(agent.calls("sent").len(), 24);
+}
+
+#[test]
+fn wedged_urgent_calls_starve_neither_normal_nor_reserved_ones() {
+    let (_spdk, agent) = serving(&[]);
+    eventually("the urgent lane has taken all that it may", || {
+        let callers: Vec<_> = (0..24).map(|_| agent.rpc.begin(&gated().timeout(0.2))).collect();
+        for mut caller in callers {
+            assert_eq!(caller.receive(), Err(Failure::Dropped));
+        }
+        agent.calls("abandoned").len() >= 35
+    });
+    assert_eq!(agent.send(&create("normal")).result(), "normal");
+    let _normal = fill(&agent, &gated(), 16);
+    assert!(agent.send(&ping()).result()["version"].is_string());
+    assert_eq!(agent.calls("abandoned").len(), 35);
+}
+
+#[test]
+fn an_instance_whose_normal_lane_is_wedged_is_not_ready() {
+    let (spdk, agent) = serving(&[("--timeout", "200ms")]);
+    eventually("readiness names the cause", || {
+        let _callers: Vec<_> = (0..16).map(|_| agent.rpc.begin(&gated())).collect();
+        assert_eq!(agent.try_send(&gated()), Err(Failure::Dropped));
+        agent.ops.get("/readyz/4422").body.contains("wedged")
+    });
+    open_gate(&spdk);
+    agent.await_ready(4422);
+}
+
+#[test]
+fn two_listings_run_at_a_time_while_lookups_pass_and_the_oldest_goes_next() {
+    let (spdk, agent) = scripted(&[]);
+    let _running =
+        ["bdev_get_bdevs", "bdev_get_iostat"].map(|method| agent.begin(&call(method), "sent"));
+    let running = [spdk.next_request(), spdk.next_request()];
+    let _waiting = ["nvmf_get_subsystems", "bdev_lvol_get_lvols"]
+        .map(|method| agent.begin(&call(method), "waiting"));
+
+    let _lookup = agent.begin(&Request::call("bdev_get_bdevs", json!({"name": "a"})), "sent");
+    assert!(spdk.next_request().text.contains("name"));
+
+    running[0].reply(json!([]));
+    assert_eq!(spdk.next_request().method, "nvmf_get_subsystems");
+    assert_eq!(agent.calls("waiting").len(), 1);
+}
