@@ -3,40 +3,76 @@
 use std::net::SocketAddr;
 
 use crate::app::{App, AppSettings};
+use crate::capabilities::{self, CapabilitySettings};
 use crate::daemon::{self, DaemonSettings, Rendezvous};
 use crate::host::HostSettings;
 use crate::http::Ports;
-use crate::instances::StaticInstances;
+use crate::instances::{LISTEN, StaticInstances};
+use crate::k8s::{DnsSettings, Reconciler, StorageDuty, Worker};
 use crate::ops::OPS_PORT;
-use crate::settings::{Settings, Sources};
+use crate::settings::{Port, Setting, Settings, Sources};
+use crate::slots;
+
+const PROBE_ONLY: Setting = Setting::switch(
+    "probe-only",
+    "Only probe the kernel and label the Node: for a node that just consumes volumes",
+);
+const NODE_API_PORT: Setting =
+    Setting::value("node-api-port", "PORT", "Port of the node API").default("5000");
 
 #[derive(Clone)]
 pub struct RunSettings {
     app: AppSettings,
     daemon: DaemonSettings,
     host: HostSettings,
+    capabilities: CapabilitySettings,
+    probe_only: bool,
+    worker: Option<Worker>,
+    dns: DnsSettings,
+    ops_address: SocketAddr,
 }
 
 impl Settings for RunSettings {
     fn read(sources: &mut Sources) -> Self {
         let (instances, ops_port) = (StaticInstances::read(sources), sources.get(&OPS_PORT));
+        let probe_only = sources.get(&PROBE_ONLY);
+        if probe_only && !instances.specs.is_empty() {
+            sources.complain("--probe-only serves no SPDK, but the settings name an instance");
+        }
+        let node_api_port: Port = sources.get(&NODE_API_PORT);
         Self {
             app: AppSettings::read(sources, instances, Some(ops_port)),
             daemon: DaemonSettings::read(sources),
             host: HostSettings::read(sources),
+            capabilities: CapabilitySettings::read(sources),
+            probe_only,
+            worker: Worker::read(sources),
+            dns: DnsSettings::read(sources, Some(node_api_port.get())),
+            ops_address: SocketAddr::new(sources.get(&LISTEN), ops_port.get()),
         }
     }
 }
 
 impl RunSettings {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let rendezvous = |address: SocketAddr| Rendezvous::new(&self.host.run_dir, address);
-        let rendezvous = self.app.ops_address.map(rendezvous);
-        daemon::run(self.daemon.clone(), rendezvous, |ports| self.clone().start(ports)).await
+        let rendezvous = Rendezvous::new(&self.host.run_dir, self.ops_address);
+        daemon::run(self.daemon.clone(), Some(rendezvous), |ports| self.clone().start(ports)).await
     }
 
     /// Runs again if we resume after a handover.
     async fn start(self, ports: Ports) -> anyhow::Result<App> {
-        App::start(self.app, ports)
+        let app = App::start(self.app, ports)?;
+        let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
+        let duty = (!self.probe_only).then(|| StorageDuty {
+            instances: app.instances.clone(),
+            config: slots::watch_config(&self.host, &app.metrics),
+            dns: self.dns,
+            ops_address: self.ops_address,
+        });
+        if let Some(worker) = self.worker {
+            let reconciler = Reconciler::new(worker, capabilities, duty, &app.metrics);
+            app.while_in_charge(async move { match reconciler.run().await {} });
+        }
+        Ok(app)
     }
 }

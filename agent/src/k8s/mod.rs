@@ -1,1 +1,26 @@
-//! Kubernetes: the Node, its slices and its Lease.
+//! What the agent keeps in Kubernetes: labels and conditions on its Node, a Lease, and EndpointSlices.
+//!
+//! Watches and the rest of the agent feed one `View`. A keeper per kind of object compares what
+//! is there with what should be, and writes only a difference. Only [`cleanup`] ever deletes.
+
+pub mod cleanup;
+mod conditions;
+pub mod connection;
+pub mod events;
+mod keeper;
+mod labels;
+mod lease;
+mod metrics;
+pub mod names;
+pub mod node;
+mod reconciler;
+pub mod request;
+mod slices;
+mod spdk_health;
+mod storage;
+mod view;
+pub mod watch;
+
+pub use node::Worker;
+pub use reconciler::{Reconciler, StorageDuty};
+pub use slices::DnsSettings;

@@ -1,0 +1,96 @@
+//! Finds and removes what the agent has published for a worker.
+
+use std::fmt;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, ListParams, Patch, Preconditions};
+use serde_json::json;
+
+use super::request::{Failure, patch_params, send};
+use super::slices::belongs_to;
+use super::{Worker, conditions, names};
+
+/// Something of ours. An object's uid keeps us from deleting another that has taken its name.
+#[derive(Debug)]
+pub enum Published {
+    Slice { name: String, uid: Option<String> },
+    Lease { name: String, uid: Option<String> },
+    Condition(&'static str),
+    Label(String),
+}
+
+impl fmt::Display for Published {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Slice { name, .. } => write!(f, "EndpointSlice {name}"),
+            Self::Lease { name, .. } => write!(f, "Lease {name}"),
+            Self::Condition(name) => write!(f, "condition {name}"),
+            Self::Label(name) => write!(f, "label {name}"),
+        }
+    }
+}
+
+/// All that is ours, or `None` if there is neither that nor such a Node. An admin's labels are not ours.
+pub async fn find(worker: &Worker, with_labels: bool) -> Result<Option<Vec<Published>>, Failure> {
+    let Worker { name, connection } = worker;
+    let selector = format!("{}={}", names::SLICE_MANAGER_LABEL, names::MANAGER);
+    let params = ListParams::default().labels(&selector);
+    let slices = send(connection.namespaced::<EndpointSlice>().list(&params)).await?;
+    let lease = send(connection.namespaced::<Lease>().get_opt(names::lease_name(name))).await?;
+    let node = send(connection.all::<Node>().get_opt(name)).await?;
+
+    let slices = slices.iter().filter(|slice| belongs_to(slice, name));
+    let mut found: Vec<_> =
+        slices.map(|slice| Published::Slice { name: slice.name_any(), uid: slice.uid() }).collect();
+    let lease = lease.filter(|lease| {
+        lease.labels().get(names::LEASE_MANAGER_LABEL).is_some_and(|by| by == names::MANAGER)
+    });
+    found.extend(lease.map(|lease| Published::Lease { name: lease.name_any(), uid: lease.uid() }));
+    let Some(node) = node else { return Ok(Some(found).filter(|found| !found.is_empty())) };
+    let is_set = |name: &&str| conditions::find(&node, name).is_some();
+    found.extend(names::CONDITIONS.into_iter().filter(is_set).map(Published::Condition));
+    if with_labels {
+        let labels = probes::capabilities::NAMES.into_iter().map(names::capability_label);
+        let is_ours = |label: &String| {
+            node.annotations().contains_key(&names::managed_by_annotation(label))
+        };
+        found.extend(labels.filter(is_ours).map(Published::Label));
+    }
+    Ok(Some(found))
+}
+
+impl Published {
+    /// Removes it. What is gone already counts as removed.
+    pub async fn remove(&self, worker: &Worker) -> Result<(), Failure> {
+        let (connection, nodes) = (&worker.connection, worker.connection.all::<Node>());
+        let exactly = |uid: &Option<String>| {
+            DeleteParams::default()
+                .preconditions(Preconditions { uid: uid.clone(), resource_version: None })
+        };
+        let result = match self {
+            Self::Slice { name, uid } => {
+                let slices = connection.namespaced::<EndpointSlice>();
+                send(slices.delete(name, &exactly(uid))).await.map(drop)
+            }
+            Self::Lease { name, uid } => {
+                send(connection.namespaced::<Lease>().delete(name, &exactly(uid))).await.map(drop)
+            }
+            Self::Condition(name) => {
+                let conditions = json!([{"type": name, "$patch": "delete"}]);
+                let patch = Patch::Strategic(json!({"status": {"conditions": conditions}}));
+                send(nodes.patch_status(&worker.name, &patch_params(), &patch)).await.map(drop)
+            }
+            Self::Label(label) => {
+                let patch = Patch::Merge(json!({"metadata": {
+                    "labels": {label: null},
+                    "annotations": {names::managed_by_annotation(label): null},
+                }}));
+                send(nodes.patch(&worker.name, &patch_params(), &patch)).await.map(drop)
+            }
+        };
+        result.or_else(|failure| (failure.code == Failure::NOT_FOUND).then_some(()).ok_or(failure))
+    }
+}

@@ -1,0 +1,102 @@
+//! The loop that keeps one kind of object as it should be.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{Resource, ResourceExt};
+use tokio::time::{sleep, timeout};
+
+use super::Worker;
+use super::events::{Events, Note};
+use super::metrics::Tally;
+use super::request::{Failure, Retry, send};
+use super::view::{SharedView, View};
+
+/// The pause after a write. It lets the watch catch up, and slows two agents that disagree.
+const SETTLE: Duration = Duration::from_millis(200);
+
+/// What the keepers share.
+pub struct Context<'a> {
+    pub worker: &'a Worker,
+    pub tally: &'a Tally,
+    pub view: SharedView,
+    pub events: Events,
+}
+
+impl Context<'_> {
+    /// Sends a write of one of our `objects`, and counts it.
+    pub async fn write<T>(
+        &self,
+        objects: &'static str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<(), Failure> {
+        let result = send(request).await.map(drop);
+        self.tally.count_write(objects, &result);
+        result
+    }
+
+    pub async fn announce(&self, node: &Node, notes: Vec<Note>) {
+        for note in notes {
+            self.events.publish(node.object_ref(&()), note).await;
+        }
+    }
+}
+
+/// How a keeper's pass ended.
+pub enum Pass {
+    /// Nothing is to do until the view changes.
+    Idle,
+    /// Nothing is to do until the view changes or this time has passed.
+    Due(Duration),
+    Wrote,
+}
+
+pub trait Keeper {
+    /// Its objects, as the log and the metrics call them.
+    const OBJECTS: &'static str;
+
+    /// Compares, and writes what differs.
+    async fn pass(&mut self, context: &Context<'_>, node: &Node, view: &View) -> Result<Pass, Failure>;
+}
+
+/// Makes a pass whenever the view changes, and after a failure.
+pub async fn keep<K: Keeper>(mut keeper: K, context: &Context<'_>) -> Infallible {
+    let (what, mut retry) = (format!("publish the {}", K::OBJECTS), Retry::default());
+    let mut views = context.view.subscribe();
+    loop {
+        let view = views.borrow_and_update().clone();
+        let pass = match &view.node {
+            Some(node) => keeper.pass(context, node, &view).await,
+            None => Ok(Pass::Idle),
+        };
+        if pass.is_ok() {
+            retry.succeeded(&what);
+        }
+        let wait = match pass {
+            Ok(Pass::Idle) => Duration::MAX,
+            Ok(Pass::Due(time)) => time,
+            Ok(Pass::Wrote) => {
+                sleep(SETTLE).await;
+                continue;
+            }
+            Err(failure) => {
+                sleep(SETTLE).await;
+                retry.failed(&what, failure)
+            }
+        };
+        // Either way it is time for another pass.
+        let _ = timeout(wait, views.changed()).await;
+    }
+}
+
+/// Whether `found` has all of our metadata. Others may add labels and annotations of their own.
+pub fn has_metadata<K: ResourceExt>(found: &K, wanted: &K) -> bool {
+    let includes = |all: &BTreeMap<String, String>, ours: &BTreeMap<String, String>| {
+        ours.iter().all(|(key, value)| all.get(key) == Some(value))
+    };
+    includes(found.labels(), wanted.labels())
+        && includes(found.annotations(), wanted.annotations())
+        && found.owner_references() == wanted.owner_references()
+}

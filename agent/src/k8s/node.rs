@@ -1,0 +1,73 @@
+//! Which Node we are, and what follows from it.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+
+use super::connection::{Connection, ConnectionSettings};
+use super::names::{DnsLabel, NodeName};
+use crate::settings::{Setting, Settings, Sources};
+
+pub const NODE_NAME: Setting =
+    Setting::value("node-name", "NAME", "This worker's Node; it turns the Kubernetes features on")
+        .env(&["NODE_NAME"]);
+pub const HOSTNAME: Setting = Setting::value(
+    "hostname",
+    "NAME",
+    "This worker's name in cluster DNS; by default the Node's, up to its first dot",
+);
+
+/// This worker in its cluster.
+#[derive(Clone)]
+pub struct Worker {
+    /// The Node's full name.
+    pub name: String,
+    pub connection: Connection,
+}
+
+impl Worker {
+    /// `None` without `--node-name`, or after a complaint.
+    pub fn read(sources: &mut Sources) -> Option<Self> {
+        let (name, connection) = (sources.optional(&NODE_NAME), ConnectionSettings::read(sources));
+        let NodeName(name) = name?;
+        let connection = connection.open().map_err(|error| sources.complain(format!("{error:#}")));
+        Some(Self { name, connection: connection.ok()? })
+    }
+}
+
+/// The `<host>` of `<host>.<service>`, if the settings give one. It may be too long for DNS.
+pub fn read_host(sources: &mut Sources) -> Option<String> {
+    let (chosen, node) = (sources.optional(&HOSTNAME), sources.optional(&NODE_NAME));
+    let derived = node.map(|NodeName(node)| first_segment(&node).to_owned());
+    chosen.map(|DnsLabel(host)| host).or(derived)
+}
+
+/// What the operator takes for a Node's host name. It neither shortens nor hashes it, so we must not.
+pub fn first_segment(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(first, _)| first)
+}
+
+/// In the Node's own order, which puts its primary address first.
+pub fn internal_addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
+    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+    (addresses.filter(|address| address.type_ == "InternalIP"))
+        .filter_map(|address| address.address.parse().ok())
+}
+
+/// Makes an object go when `node` goes. Blocking that would take rights on the Node's finalizers.
+pub fn as_owner(node: &Node) -> OwnerReference {
+    OwnerReference {
+        api_version: "v1".into(),
+        kind: "Node".into(),
+        name: node.name_any(),
+        uid: node.uid().unwrap_or_default(),
+        ..OwnerReference::default()
+    }
+}
+
+/// Whether `owner` is the Node called `name`, or an earlier one of that name.
+pub fn is_node(owner: &OwnerReference, name: &str) -> bool {
+    owner.kind == "Node" && owner.name == name
+}

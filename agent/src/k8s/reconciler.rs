@@ -1,0 +1,190 @@
+//! Wires the watches and the rest of the agent to the keepers.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, select_all};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::DynamicObject;
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use probes::capabilities::Report;
+use tokio::sync::watch::Receiver;
+
+use super::conditions::ConditionKeeper;
+use super::events::Events;
+use super::keeper::{Context, keep};
+use super::labels::LabelKeeper;
+use super::lease::LeaseKeeper;
+use super::metrics::Tally;
+use super::slices::SliceKeeper;
+use super::spdk_health::SpdkHealth;
+use super::storage::{self, StorageCluster, StorageNode, StorageNodeSet};
+use super::view::{SharedView, View};
+use super::watch::{self, Watchable};
+use super::{DnsSettings, Worker, names};
+use crate::health::Finding;
+use crate::instances::Instances;
+use crate::metrics::Metrics;
+
+type Job<'a> = BoxFuture<'a, Infallible>;
+
+/// What a storage worker publishes beyond its labels.
+pub struct StorageDuty {
+    pub instances: Instances,
+    /// Whether the slot configuration fits the host.
+    pub config: Receiver<Finding>,
+    pub dns: DnsSettings,
+    pub ops_address: SocketAddr,
+}
+
+pub struct Reconciler {
+    worker: Worker,
+    capabilities: Receiver<Option<Report>>,
+    duty: Option<StorageDuty>,
+    tally: Arc<Tally>,
+    /// The ports of the instances that have been up.
+    answered: Mutex<BTreeSet<u16>>,
+}
+
+impl Reconciler {
+    /// Without a `duty`, it keeps only the labels.
+    pub fn new(
+        worker: Worker,
+        capabilities: Receiver<Option<Report>>,
+        duty: Option<StorageDuty>,
+        metrics: &Metrics,
+    ) -> Self {
+        let tally = Arc::new(Tally::default());
+        metrics.add(tally.clone());
+        Self { worker, capabilities, duty, tally, answered: Mutex::default() }
+    }
+
+    /// Works until it is dropped, which stops all of it and deletes nothing. It may then run again.
+    pub async fn run(&self) -> Infallible {
+        let Worker { name, connection } = &self.worker;
+        tracing::info!(node = name, namespace = connection.namespace, "publishing to Kubernetes");
+        let context = &Context {
+            worker: &self.worker,
+            tally: &self.tally,
+            view: SharedView::default(),
+            events: Events::new(connection.client.clone(), name),
+        };
+        // The inputs come first, so that they are in the view before a keeper looks.
+        let mut jobs = vec![
+            forward(context, self.capabilities.clone(), |view| &mut view.capabilities),
+            mirror(context, "nodes", connection.all(), watch::named(name), |mut nodes| {
+                let node = nodes.pop().filter(|node| !is_taking_its_dependents(node));
+                if node.is_none() {
+                    tracing::warn!("there is no Node {}; waiting for it", context.worker.name);
+                }
+                context.view.set(|view| &mut view.node, node.map(Arc::new));
+            }),
+            keep(LabelKeeper::default(), context).boxed(),
+        ];
+        if let Some(duty) = &self.duty {
+            jobs.extend(self.storage_jobs(duty, context));
+        }
+        select_all(jobs).await.0
+    }
+
+    fn storage_jobs<'a>(&'a self, duty: &'a StorageDuty, context: &'a Context<'a>) -> Vec<Job<'a>> {
+        let Worker { name, connection } = &self.worker;
+        let own_slices = format!("{}={}", names::NODE_LABEL, names::label_value(name));
+        let own_slices = Config::default().labels(&own_slices);
+        let own_lease = watch::named(names::lease_name(name));
+        vec![
+            forward(context, duty.config.clone(), |view| &mut view.config),
+            self.follow_instances(&duty.instances, &context.view).boxed(),
+            mirror(context, "endpointslices", connection.namespaced(), own_slices, |slices| {
+                context.view.set(|view| &mut view.slices, Some(slices));
+            }),
+            mirror(context, "leases", connection.namespaced(), own_lease, |mut leases| {
+                context.view.set(|view| &mut view.lease, Some(leases.pop()));
+            }),
+            custom(context, "StorageNode", "storagenodes", StorageNode::decode, |view| {
+                &mut view.storage.nodes
+            }),
+            custom(context, "StorageNodeSet", "storagenodesets", StorageNodeSet::decode, |view| {
+                &mut view.storage.sets
+            }),
+            custom(context, "StorageCluster", "storageclusters", StorageCluster::decode, |view| {
+                &mut view.storage.clusters
+            }),
+            keep(SliceKeeper::new(&duty.dns), context).boxed(),
+            keep(LeaseKeeper::new(duty.ops_address), context).boxed(),
+            keep(ConditionKeeper, context).boxed(),
+        ]
+    }
+
+    async fn follow_instances(&self, instances: &Instances, view: &SharedView) -> Infallible {
+        let mut changes = instances.changes();
+        loop {
+            let ports = instances.all().iter().map(|instance| instance.port()).collect();
+            view.set(|view| &mut view.instance_ports, ports);
+            view.set(|view| &mut view.spdk, SpdkHealth::observe(instances, &mut self.answered.lock()));
+            changes.next().await;
+        }
+    }
+}
+
+/// In a foreground deletion, putting our objects back would only fight the garbage collector.
+fn is_taking_its_dependents(node: &Node) -> bool {
+    node.metadata.deletion_timestamp.is_some()
+        && node.finalizers().iter().any(|finalizer| finalizer == "foregroundDeletion")
+}
+
+/// Copies a channel into the view.
+fn forward<'a, T: Clone + PartialEq + Send + Sync + 'a>(
+    context: &'a Context<'a>,
+    mut channel: Receiver<T>,
+    field: fn(&mut View) -> &mut T,
+) -> Job<'a> {
+    Box::pin(async move {
+        loop {
+            context.view.set(field, channel.borrow_and_update().clone());
+            if channel.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    })
+}
+
+/// Follows the selected objects of a built-in resource.
+fn mirror<'a, K: Watchable>(
+    context: &'a Context<'a>,
+    resource: &'static str,
+    api: Api<K>,
+    selection: Config,
+    publish: impl Fn(Vec<K>) + Send + 'a,
+) -> Job<'a> {
+    context.tally.set_watch(resource, false);
+    Box::pin(watch::follow(resource, api, selection, move |read| {
+        context.tally.set_watch(resource, read.is_ok());
+        if let Ok(objects) = read {
+            publish(objects);
+        }
+    }))
+}
+
+/// Follows one of simplyblock's resources into the view.
+fn custom<'a, T: PartialEq + 'a>(
+    context: &'a Context<'a>,
+    kind: &'static str,
+    plural: &'static str,
+    decode: fn(&DynamicObject, &str) -> Option<T>,
+    field: fn(&mut View) -> &mut Option<Vec<T>>,
+) -> Job<'a> {
+    context.tally.set_watch(plural, false);
+    Box::pin(storage::follow(&context.worker.connection, kind, plural, move |read| {
+        context.tally.set_watch(plural, read.is_ok());
+        if let Ok(objects) = read {
+            let decoded = objects.iter().filter_map(|object| decode(object, &context.worker.name));
+            context.view.set(field, Some(decoded.collect()));
+        }
+    }))
+}

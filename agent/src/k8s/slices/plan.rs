@@ -1,0 +1,105 @@
+//! Decides which records the worker has, and with which ports.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::DnsSettings;
+use super::record::{Name, Record};
+use crate::k8s::storage::{Ports, WorkloadNames};
+
+pub type Records = BTreeMap<Name, Record>;
+
+/// The records of the clusters that this worker serves.
+pub fn for_memberships(
+    settings: &DnsSettings,
+    memberships: &BTreeMap<WorkloadNames, Ports>,
+    instances: &BTreeSet<u16>,
+    published: &Records,
+) -> Records {
+    let claimed: BTreeSet<u16> =
+        memberships.values().flat_map(|ports| ports.known.iter().copied()).collect();
+    let mut records = Records::new();
+    for (names, ports) in memberships {
+        let name = |service: &Option<String>, usual: &String| Name {
+            service: service.as_ref().unwrap_or(usual).clone(),
+            host: settings.host.clone() + names.host_suffix.as_deref().unwrap_or_default(),
+        };
+        let proxy = name(&names.proxy_service, &settings.proxy_service);
+        let old = published.get(&proxy).cloned().unwrap_or_default();
+        let record = records.entry(proxy).or_default();
+        // An instance's port outlives it, since a start may follow a kill. Once a StorageNode
+        // has the port, it goes when that does.
+        record.instance_ports = &(&old.instance_ports | instances) - &claimed;
+        record.rpc_ports.extend(&record.instance_ports | &ports.known);
+        if ports.has_gaps {
+            record.rpc_ports.extend(old.rpc_ports);
+        }
+        if settings.node_api_port.is_some() {
+            let node_api = name(&names.node_api_service, &settings.node_api_service);
+            records.entry(node_api).or_default().api_port = settings.node_api_port;
+        }
+    }
+    records
+}
+
+/// The records while the custom resources are unknown: all that there is stays, and only gains.
+pub fn in_the_dark(
+    settings: &DnsSettings,
+    instances: &BTreeSet<u16>,
+    published: &Records,
+) -> Records {
+    if published.is_empty() {
+        let usual = [(WorkloadNames::default(), Ports::default())].into();
+        return for_memberships(settings, &usual, instances, published);
+    }
+    let listed: BTreeSet<u16> =
+        published.values().flat_map(|record| record.rpc_ports.iter().copied()).collect();
+    let mut records = published.clone();
+    for record in records.values_mut().filter(|record| record.api_port.is_none()) {
+        record.instance_ports.extend(instances - &listed);
+        record.rpc_ports.extend(instances - &listed);
+    }
+    records
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings() -> DnsSettings {
+        DnsSettings {
+            host: "w1".into(),
+            proxy_service: "proxy".into(),
+            node_api_service: "api".into(),
+            node_api_port: None,
+        }
+    }
+
+    fn step(old: &Records, instances: &[u16], storage_nodes: &[Option<u16>]) -> Records {
+        let known = storage_nodes.iter().flatten().copied().collect();
+        let ports = Ports { known, has_gaps: storage_nodes.contains(&None) };
+        let memberships = [(WorkloadNames::default(), ports)].into();
+        for_memberships(&settings(), &memberships, &instances.iter().copied().collect(), old)
+    }
+
+    fn ports(records: &Records) -> Vec<u16> {
+        records.values().flat_map(|record| record.rpc_ports.clone()).collect()
+    }
+
+    #[test]
+    fn a_port_outlives_its_instance_but_not_its_storage_node() {
+        let started = step(&Records::new(), &[4422], &[]);
+        let killed = step(&started, &[], &[]);
+        assert_eq!((ports(&killed), &killed), (vec![4422], &started));
+        let claimed = step(&killed, &[], &[Some(4422), Some(4420)]);
+        assert_eq!(ports(&step(&claimed, &[], &[None, Some(4420)])), [4420, 4422]);
+        assert_eq!(ports(&step(&claimed, &[], &[Some(4420)])), [4420]);
+    }
+
+    #[test]
+    fn unknown_resources_change_nothing_but_for_a_new_instance() {
+        let old = step(&Records::new(), &[4422], &[Some(4422), Some(4420)]);
+        assert_eq!(in_the_dark(&settings(), &[4422].into(), &old), old);
+        assert_eq!(ports(&in_the_dark(&settings(), &[4424].into(), &old)), [4420, 4422, 4424]);
+        assert_eq!(ports(&in_the_dark(&settings(), &[4424].into(), &Records::new())), [4424]);
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps a copy of some objects: one list, and from then on a watch.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+
+use super::request::{Failure, REQUEST_TIMEOUT, Retry};
+
+/// A watch that has lasted this long works. A good list alone proves nothing of the watch.
+const STEADY: Duration = Duration::from_secs(20);
+
+pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
+
+/// Selects the one object called `name`.
+pub fn named(name: &str) -> Config {
+    Config::default().fields(&format!("metadata.name={name}"))
+}
+
+/// Gives `publish` all selected objects after each change, and each failure. It never gives up.
+pub async fn follow<K: Watchable>(
+    what: &str,
+    api: Api<K>,
+    selection: Config,
+    mut publish: impl FnMut(Result<Vec<K>, &Failure>),
+) -> Infallible {
+    let (what, mut retry) = (format!("watch {what}"), Retry::default());
+    loop {
+        let attempt = until_failure(api.clone(), selection.clone(), |all| publish(Ok(all)));
+        let failure = outlast(attempt, &what, &mut retry).await;
+        publish(Err(&failure));
+        sleep(retry.failed(&what, failure)).await;
+    }
+}
+
+/// Runs a watch to its failure, and resets `retry` once it has proved steady.
+pub async fn outlast(
+    attempt: impl Future<Output = Failure>,
+    what: &str,
+    retry: &mut Retry,
+) -> Failure {
+    let mut attempt = pin!(attempt);
+    if let Ok(failure) = timeout(STEADY, &mut attempt).await {
+        return failure;
+    }
+    retry.succeeded(what);
+    attempt.await
+}
+
+/// Gives `publish` all selected objects after each change, until something fails.
+///
+/// The next attempt lists afresh, which also gets over an etcd that was restored to an earlier state.
+pub async fn until_failure<K: Watchable>(
+    api: Api<K>,
+    selection: Config,
+    mut publish: impl FnMut(Vec<K>),
+) -> Failure {
+    let mut events = watcher(api, selection).boxed();
+    let (mut objects, mut is_listing) = (BTreeMap::new(), true);
+    let key = |object: &K| (object.namespace(), object.name_any());
+    loop {
+        let patience = if is_listing { REQUEST_TIMEOUT } else { Duration::MAX };
+        let Ok(Some(event)) = timeout(patience, events.next()).await else {
+            return Failure::timeout();
+        };
+        match event {
+            Ok(Event::Init) => (objects, is_listing) = (BTreeMap::new(), true),
+            Ok(Event::InitDone) => is_listing = false,
+            Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                objects.insert(key(&object), object);
+            }
+            Ok(Event::Delete(object)) => drop(objects.remove(&key(&object))),
+            Err(error) => return error.into(),
+        }
+        if !is_listing {
+            publish(objects.values().cloned().collect());
+        }
+    }
+}
