@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::process::Command;
 
@@ -20,25 +22,29 @@ pub const USERNAME: &str = "control-plane";
 pub const PASSWORD: &str = "open:sesame";
 
 /// How to start the agent.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Launch {
     subcommand: &'static str,
     flags: BTreeMap<String, Option<OsString>>,
     environment: BTreeMap<String, OsString>,
+    address: IpAddr,
     sandbox: Sandbox,
 }
 
 impl Launch {
-    /// `spdk-agent run` with no instance.
+    /// `spdk-agent run` with no instance. Its host is an empty folder, and never this machine.
     pub fn daemon(sandbox: &Sandbox) -> Self {
+        let host = sandbox.path("empty-host");
+        fs::create_dir_all(&host).expect("create the host's folder");
         Self::new(sandbox, "run")
-            .flag("--run-dir", sandbox.path("run"))
+            .flag("--host-root", host)
             .flag("--state-dir", sandbox.path("state"))
+            .flag("--run-dir", sandbox.path("run"))
     }
 
     /// `spdk-agent run` with one instance, on [`RPC_PORT`].
     pub fn run(sandbox: &Sandbox, socket: &Path) -> Self {
-        Self::daemon(sandbox).credentials().flag("--spdk-socket", socket)
+        Self::daemon(sandbox).instance(socket)
     }
 
     /// `spdk-agent proxy`, set up as simplyblock's pod does, and with an ops port.
@@ -56,12 +62,24 @@ impl Launch {
             subcommand,
             flags: BTreeMap::new(),
             environment: BTreeMap::new(),
+            address: Ipv4Addr::LOCALHOST.into(),
             sandbox: sandbox.clone(),
         }
     }
 
     fn credentials(self) -> Self {
         self.env("RPC_USERNAME", USERNAME).env("RPC_PASSWORD", PASSWORD)
+    }
+
+    /// Adds an instance on [`RPC_PORT`].
+    pub fn instance(self, socket: &Path) -> Self {
+        self.credentials().flag("--spdk-socket", socket)
+    }
+
+    /// Listens on another loopback address, so that several agents fit in one sandbox.
+    pub fn listen(mut self, address: IpAddr) -> Self {
+        self.address = address;
+        self.flag("--listen", address.to_string())
     }
 
     /// Sets or replaces a flag that takes a value.
@@ -115,12 +133,12 @@ impl Launch {
     /// Starts the agent, and waits until it is ready. SPDK need not be.
     pub fn spawn(self) -> Agent {
         let mut process = Process::spawn(&mut self.command());
-        let ops = Endpoint::local(OPS_PORT);
+        let ops = Endpoint::at((self.address, OPS_PORT));
         eventually("the agent is ready", || {
             process.assert_running();
             ops.send(&Request::get("/readyz")).is_ok_and(|response| response.status == 200)
         });
-        Agent { process, rpc: Endpoint::local(RPC_PORT), ops, sandbox: self.sandbox }
+        Agent { process, rpc: Endpoint::at((self.address, RPC_PORT)), ops, sandbox: self.sandbox }
     }
 
     /// Starts the agent, and waits until its instance takes calls.

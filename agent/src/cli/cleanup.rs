@@ -59,7 +59,11 @@ impl Cleanup {
         }
         tokio::time::sleep(REPAIR_TIME).await;
         let left = Vec::from_iter(find().await?.iter().flatten().map(ToString::to_string));
-        ensure!(left.is_empty(), "still there: {}. Stop the agent on {name} first", left.join(", "));
+        ensure!(
+            left.is_empty(),
+            "still there: {}. Stop the agent on {name} first",
+            left.join(", ")
+        );
         Ok(())
     }
 }

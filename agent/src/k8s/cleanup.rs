@@ -53,10 +53,9 @@ pub async fn find(worker: &Worker, with_labels: bool) -> Result<Option<Vec<Publi
     let is_set = |name: &&str| conditions::find(&node, name).is_some();
     found.extend(names::CONDITIONS.into_iter().filter(is_set).map(Published::Condition));
     if with_labels {
-        let labels = probes::capabilities::NAMES.into_iter().map(names::capability_label);
-        let is_ours = |label: &String| {
-            node.annotations().contains_key(&names::managed_by_annotation(label))
-        };
+        let labels = probes::capabilities::names().map(names::capability_label);
+        let is_ours =
+            |label: &String| node.annotations().contains_key(&names::managed_by_annotation(label));
         found.extend(labels.filter(is_ours).map(Published::Label));
     }
     Ok(Some(found))

@@ -58,7 +58,12 @@ pub trait Keeper {
     const OBJECTS: &'static str;
 
     /// Compares, and writes what differs.
-    async fn pass(&mut self, context: &Context<'_>, node: &Node, view: &View) -> Result<Pass, Failure>;
+    async fn pass(
+        &mut self,
+        context: &Context<'_>,
+        node: &Node,
+        view: &View,
+    ) -> Result<Pass, Failure>;
 }
 
 /// Makes a pass whenever the view changes, and after a failure.

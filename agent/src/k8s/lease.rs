@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::Patch;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::keeper::{Context, Keeper, Pass, has_metadata};
@@ -88,14 +89,24 @@ impl Keeper for LeaseKeeper {
         let Some(found) = &view.lease else { return Ok(Pass::Idle) };
         let host_nqn = view.capabilities.as_ref().and_then(|report| report.host_nqn.as_deref());
         let wanted = self.wanted(node, host_nqn);
+        let has_none = view
+            .capabilities
+            .as_ref()
+            .is_some_and(|report| report.has_host_nqn.capable == Some(false));
+        let drops_nqn =
+            has_none && found.iter().any(|it| it.annotations().contains_key(HOST_NQN_ANNOTATION));
         let rest = self.next_renewal.saturating_duration_since(Instant::now());
         let leases = context.worker.connection.namespaced::<Lease>();
         match found {
-            Some(found) if is_intact(found, &wanted) && !rest.is_zero() => {
+            Some(found) if is_intact(found, &wanted) && !drops_nqn && !rest.is_zero() => {
                 return Ok(Pass::Due(rest));
             }
             Some(found) => {
-                let (name, patch) = (found.name_any(), Patch::Merge(&wanted));
+                let mut patch = json!(wanted);
+                if drops_nqn {
+                    patch["metadata"]["annotations"][HOST_NQN_ANNOTATION] = Value::Null;
+                }
+                let (name, patch) = (found.name_any(), Patch::Merge(patch));
                 context.write(Self::OBJECTS, leases.patch(&name, &patch_params(), &patch)).await?;
             }
             None => context.write(Self::OBJECTS, leases.create(&post_params(), &wanted)).await?,

@@ -54,7 +54,9 @@ impl Source for Tally {
         scrape.gauges(
             "spdk_agent_kubernetes_watch_up",
             "Whether the last attempt to read a resource worked.",
-            watches.into_iter().map(|(name, is_up)| (vec![("resource", name.into())], is_up.into())),
+            watches
+                .into_iter()
+                .map(|(name, is_up)| (vec![("resource", name.into())], is_up.into())),
         )?;
         let dns = match dns {
             Finding::Unknown => None,

@@ -13,6 +13,7 @@ mod lease;
 mod metrics;
 pub mod names;
 pub mod node;
+pub mod pods;
 mod reconciler;
 pub mod request;
 mod slices;

@@ -126,7 +126,10 @@ impl Reconciler {
         loop {
             let ports = instances.all().iter().map(|instance| instance.port()).collect();
             view.set(|view| &mut view.instance_ports, ports);
-            view.set(|view| &mut view.spdk, SpdkHealth::observe(instances, &mut self.answered.lock()));
+            view.set(
+                |view| &mut view.spdk,
+                SpdkHealth::observe(instances, &mut self.answered.lock()),
+            );
             changes.next().await;
         }
     }

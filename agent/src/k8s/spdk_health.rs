@@ -63,7 +63,9 @@ impl SpdkHealth {
             match standing {
                 Standing::Fine => {}
                 Standing::Retrying => is_unsure = true,
-                Standing::Unseen => is_unsure |= reported.is_some_and(|text| text.contains(&subject)),
+                Standing::Unseen => {
+                    is_unsure |= reported.is_some_and(|text| text.contains(&subject))
+                }
                 Standing::Trouble { reason, what } => {
                     first_reason.get_or_insert(*reason);
                     troubles.push(subject + what);

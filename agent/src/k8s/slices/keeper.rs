@@ -27,7 +27,10 @@ const RESOURCE_PATIENCE: Duration = Duration::from_secs(5);
 /// Why a record is not as it should be.
 enum Obstacle {
     /// Only a change of the view can help.
-    Lasting { reason: &'static str, message: String },
+    Lasting {
+        reason: &'static str,
+        message: String,
+    },
     /// Another's slice has the name. We do not watch that, so we have to ask again.
     Collision(String),
     Request(Failure),
@@ -210,7 +213,9 @@ async fn warn_of_rivals(context: &Context<'_>, name: &Name, address: IpAddr) {
     let api = context.worker.connection.namespaced::<EndpointSlice>();
     let rivals = match send(api.list(&params)).await {
         Ok(list) => list.items,
-        Err(failure) => return tracing::warn!("cannot look for other records of {name}: {failure}"),
+        Err(failure) => {
+            return tracing::warn!("cannot look for other records of {name}: {failure}");
+        }
     };
     for slice in rivals.iter().filter(|slice| slice.address_type == Family::of(address).name()) {
         let ours = slice.endpoints.iter().filter(|end| end.hostname.as_ref() == Some(&name.host));

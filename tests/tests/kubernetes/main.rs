@@ -1,0 +1,54 @@
+//! The agent in a real Kubernetes control plane, holding a pod-bound token under the shipped RBAC.
+//!
+//! A cluster is costly, so each test runs many scenarios on one. A failure names its scenario.
+
+// It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
+#![cfg(test)]
+
+mod cleanup;
+mod fixtures;
+mod health;
+mod labels;
+mod outage;
+mod permissions;
+mod relay;
+mod resources;
+mod restarts;
+mod settings;
+mod slices;
+
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::{Sandbox, scenarios};
+
+#[test]
+fn workers_side_by_side() {
+    Cluster::start(&Sandbox::enter()).scenarios(scenarios![
+        restarts::no_restart_costs_a_look_up_or_a_write,
+        restarts::at_rest_only_the_lease_is_written,
+        slices::a_deleted_or_edited_slice_is_repaired,
+        slices::the_record_follows_the_node,
+        slices::each_address_family_has_its_slice,
+        slices::a_collision_is_reported_and_overwrites_nothing,
+        slices::a_name_too_long_for_dns_is_reported,
+        slices::the_operators_slices_are_left_alone,
+        labels::labels_follow_the_kernel_unless_an_admin_takes_over,
+        labels::an_override_made_during_a_write_wins,
+        labels::probe_only_just_labels,
+        health::a_crash_shows_in_the_condition_and_not_in_dns,
+        health::a_broken_configuration_shows_in_its_condition,
+        health::a_live_agent_undoes_being_taken_for_dead,
+        health::leases_show_a_shared_host_nqn,
+        cleanup::cleanup_removes_only_what_is_ours,
+        permissions::a_token_reaches_only_our_part_of_its_own_node,
+        permissions::a_token_reaches_only_its_own_records,
+        permissions::a_token_reaches_only_its_own_lease_and_events,
+    ]);
+}
+
+/// These change the whole cluster, so they take turns.
+#[test]
+fn the_cluster_changes_under_the_agent() {
+    let cluster = Cluster::start(&Sandbox::enter());
+    resources::ports_and_names_follow_whichever_version_is_stored(&cluster);
+    outage::the_agent_serves_without_the_api_server_and_catches_up(&cluster);
+}

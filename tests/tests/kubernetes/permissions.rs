@@ -1,0 +1,137 @@
+//! What the shipped RBAC and admission policy let an agent's token do.
+
+use serde_json::{Value, json};
+use spdk_agent_tests::cluster::{AGENT_ACCOUNT, Api, Cluster, PROXY_SERVICE, Worker, paths};
+
+use crate::fixtures::*;
+
+#[track_caller]
+fn assert_denied(api: &Api, method: &str, path: &str, body: Value, why: &str) {
+    let reply = api.send(method, path, &body);
+    assert_eq!(reply.status, 403, "{method} {path} {body}: {reply:?}");
+    assert!(reply.message().contains(why), "{method} {path} {body}: {reply:?}");
+}
+
+/// Two workers whose agents have published all and stopped, and the API as the first one's agent.
+fn pair<'a>(cluster: &'a Cluster, name: &str) -> (Worker<'a>, Worker<'a>, Api) {
+    let [own, other] = ["own", "other"].map(|role| {
+        let worker = cluster.worker(&format!("{name}-{role}"));
+        set_kernel(&worker, &["dm_vdo"]);
+        let _agent = worker.launch().spawn();
+        await_settled(cluster, &worker);
+        worker
+    });
+    let api = cluster.admin.with_token(&own.token);
+    (own, other, api)
+}
+
+pub fn a_token_reaches_only_our_part_of_its_own_node(cluster: &Cluster) {
+    let (own, other, api) = pair(cluster, "node");
+    let label = |name: &str, value: Value| json!({"metadata": {"labels": {name: value}}});
+    cluster.admin.patch(&own.path(), label("team", json!("a")));
+    api.patch(&own.path(), label(VDO, json!("false")));
+    let unbound = api.with_token(&cluster.token(AGENT_ACCOUNT, None));
+    assert_denied(&unbound, "PATCH", &own.path(), label(VDO, json!("true")), "only the Node");
+
+    for part in ["", "/status"] {
+        let (own, other) = (own.path() + part, other.path() + part);
+        assert_denied(&api, "PATCH", &other, label(VDO, json!("false")), "only the Node");
+        for patch in [
+            label("team", json!("b")),
+            label("team", Value::Null),
+            label("storage.simplyblock.io/kvm-capable", json!("true")),
+        ] {
+            assert_denied(&api, "PATCH", &own, patch, "only its capability labels");
+        }
+        let nqn =
+            json!({"metadata": {"annotations": {"storage.simplyblock.io/nvme-host-nqn": "x"}}});
+        assert_denied(&api, "PATCH", &own, nqn, "only the annotations");
+    }
+    for patch in
+        [json!({"spec": {"unschedulable": true}}), json!({"metadata": {"finalizers": ["a.io/b"]}})]
+    {
+        assert_denied(&api, "PATCH", &own.path(), patch, "spec, owners or finalizers");
+    }
+    for status in [
+        json!({"conditions": [{"type": "Ready", "status": "False"}]}),
+        json!({"conditions": [{"type": "Ready", "$patch": "delete"}]}),
+        json!({"conditions": [{"type": "StorageFenced", "status": "True"}]}),
+        json!({"addresses": [{"type": "InternalIP", "address": other.address}]}),
+    ] {
+        let patch = json!({"status": status});
+        assert_denied(&api, "PATCH", &(own.path() + "/status"), patch, "only its own conditions");
+    }
+    cluster.admin.patch(&own.path(), json!({"metadata": {"annotations": {VDO_MANAGED_BY: null}}}));
+    assert_denied(&api, "PATCH", &own.path(), label(VDO, json!("true")), "an admin has taken over");
+    assert_denied(&api, "DELETE", &own.path(), Value::Null, "cannot delete");
+    let secrets = "/api/v1/namespaces/simplyblock/secrets";
+    assert_denied(&api, "GET", secrets, Value::Null, "cannot list");
+}
+
+pub fn a_token_reaches_only_its_own_records(cluster: &Cluster) {
+    let (own, other, api) = pair(cluster, "slice");
+    let template = await_record(cluster, &own);
+    let slice = |service: &str, host: &str, address: &str| {
+        let mut slice = template.clone();
+        slice["metadata"]["resourceVersion"].take();
+        slice["metadata"]["name"] = format!("{service}.{host}").into();
+        slice["metadata"]["labels"]["kubernetes.io/service-name"] = service.into();
+        slice["endpoints"][0]["hostname"] = host.into();
+        slice["endpoints"][0]["addresses"] = json!([address]);
+        slice
+    };
+    let service = "sb-spare-spdk-proxy";
+    let (mut ownerless, mut misnamed) =
+        [(); 2].map(|()| slice(service, "spare", &own.address)).into();
+    ownerless["metadata"]["ownerReferences"].take();
+    misnamed["metadata"]["name"] = "spdk-proxy-endpoints-4420".into();
+    for (slice, why) in [
+        (slice("database", &own.name, &own.address), "only for the Services"),
+        (slice(service, &own.name, &other.address), "only its Node's InternalIP"),
+        (slice(service, &other.name, &own.address), "another Node's host name"),
+        (ownerless, "must be owned by its Node"),
+        (misnamed, "is named <service>.<host>"),
+    ] {
+        assert_denied(&api, "POST", paths::SLICES, slice, why);
+    }
+    api.create(paths::SLICES, slice(service, &own.name, &own.address));
+
+    let moved = json!({"metadata": {"labels": {"kubernetes.io/service-name": "database"}}});
+    assert_denied(
+        &api,
+        "PATCH",
+        &slice_path(PROXY_SERVICE, &own.name),
+        moved,
+        "only for the Services",
+    );
+    let database =
+        json!({"metadata": {"name": "database.1"}, "addressType": "IPv4", "endpoints": []});
+    cluster.admin.create(paths::SLICES, database);
+    for path in [slice_path(PROXY_SERVICE, &other.name), slice_path("database", "1")] {
+        assert_denied(&api, "PATCH", &path, json!({"endpoints": []}), "only its own Node's");
+        assert_denied(&api, "DELETE", &path, Value::Null, "only its own Node's");
+    }
+}
+
+pub fn a_token_reaches_only_its_own_lease_and_events(cluster: &Cluster) {
+    let (own, other, api) = pair(cluster, "lease");
+    let seize = json!({"spec": {"holderIdentity": own.name}});
+    assert_denied(&api, "PATCH", &other.lease_path(), seize, "only its own Node's Lease");
+    assert_denied(&api, "DELETE", &other.lease_path(), Value::Null, "only its own Node's Lease");
+    let owners =
+        cluster.admin.get(&own.lease_path()).unwrap()["metadata"]["ownerReferences"].take();
+    let leader = json!({"metadata": {"name": "leader", "ownerReferences": owners}});
+    assert_denied(&api, "POST", paths::LEASES, leader, "named after its Node");
+
+    let event = |node: &str, component: &str| {
+        json!({
+            "metadata": {"generateName": "trial-"},
+            "involvedObject": {"kind": "Node", "name": node},
+            "source": {"component": component, "host": own.name},
+        })
+    };
+    api.create(paths::NODE_EVENTS, event(&own.name, "spdk-agent"));
+    for event in [event(&other.name, "spdk-agent"), event(&own.name, "kubelet")] {
+        assert_denied(&api, "POST", paths::NODE_EVENTS, event, "only about its own Node");
+    }
+}
