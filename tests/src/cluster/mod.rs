@@ -90,14 +90,16 @@ impl Cluster {
         });
     }
 
-    /// Runs `scenarios` side by side, and fails if any does.
+    /// Runs `scenarios` side by side, and fails if any does. The variable `SCENARIO` picks some by name.
     pub fn scenarios(&self, scenarios: &[Scenario]) {
+        let filter = std::env::var("SCENARIO").unwrap_or_default();
+        let chosen = scenarios.iter().filter(|(name, _)| name.contains(&filter));
         let failed: Vec<_> = thread::scope(|scope| {
             let start = |&(name, scenario): &Scenario| {
                 let thread = thread::Builder::new().name(name.to_owned());
                 (name, thread.spawn_scoped(scope, move || scenario(self)).expect("start a thread"))
             };
-            let running: Vec<_> = scenarios.iter().map(start).collect();
+            let running: Vec<_> = chosen.map(start).collect();
             running.into_iter().filter_map(|(name, it)| it.join().err().map(|_| name)).collect()
         });
         assert!(failed.is_empty(), "these scenarios failed: {failed:#?}");
