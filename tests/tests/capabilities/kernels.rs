@@ -37,7 +37,7 @@ fn linux_6_12_has_vdo_once_it_is_loaded() {
 
     guest.output(
         "rmmod dm_vdo
-         spdk-agent run --load-modules --probe-interval 1 --vdo-marker-file /run/marker &",
+         spdk-agent run --load-modules --vdo-marker-file /run/marker 2>/dev/console &",
     );
     assert_eq!(guest.eventually("cat /run/marker"), "true");
     let metrics = guest.eventually("curl -sf 127.0.0.1:9422/metrics | grep 'capability=\"vdo\"'");
