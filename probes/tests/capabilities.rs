@@ -125,6 +125,8 @@ fn authentication_follows_the_configuration_first() {
     check("nvme-auth", &[(FABRICS, "instance=-1,cntlid=-1\n")], Some(false), FABRICS);
     let without_code = ("proc/kallsyms", "0 t nvme_init_ctrl\t[nvme_core]\n");
     check("nvme-auth", &[listed, without_code], Some(false), "kallsyms");
+    let with_code = ("proc/kallsyms", "0 t nvme_init_ctrl\n0 t nvme_auth_init_ctrl\n");
+    check("nvme-auth", &[listed, with_code], Some(true), FABRICS);
 
     let root = root_with(&[]);
     let mut packed = GzEncoder::new(Vec::new(), Compression::fast());

@@ -26,9 +26,15 @@ pub fn probe(host: &Host, load_modules: bool) -> Report {
     if !load_modules || !host.is_live() {
         return Report::read(host, &LoadFailures::new());
     }
-    load_and_probe(host, |module| {
-        program::run("modprobe", &modprobe_arguments(host, module), MODPROBE_TIMEOUT).map(drop)
-    })
+    load_and_probe(host, |module| load_module(host, module))
+}
+
+/// Runs modprobe, unless `host` is a folder of plain files. A blacklisted module is left out.
+pub fn load_module(host: &Host, module: &str) -> anyhow::Result<()> {
+    if host.is_live() {
+        program::run("modprobe", &modprobe_arguments(host, module), MODPROBE_TIMEOUT)?;
+    }
+    Ok(())
 }
 
 pub fn has_failed(module: &Module) -> bool {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use loading::probe;
+pub use loading::{load_module, probe};
 use probes::capabilities::Report;
 use tokio::sync::watch;
 use tracing::{error, info, warn};

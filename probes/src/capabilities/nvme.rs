@@ -58,12 +58,19 @@ pub fn authentication(host: &Host) -> Result<Verdict, Unreadable> {
         return Ok(Verdict::known(false, format!("{FABRICS} does not list dhchap_secret")));
     }
     // Older kernels list the option even when they were built without the code.
-    let symbols = host.read(SYMBOLS).ok().flatten().unwrap_or_default();
-    let has = |name| symbols.lines().any(|line| line.split_whitespace().nth(2) == Some(name));
-    if has("nvme_init_ctrl") && !has("nvme_auth_init_ctrl") {
+    if lacks_authentication_code(host) {
         return Ok(Verdict::known(false, format!("{SYMBOLS} has no nvme_auth_init_ctrl")));
     }
     Ok(Verdict::known(true, format!("{FABRICS} lists dhchap_secret")))
+}
+
+fn lacks_authentication_code(host: &Host) -> bool {
+    // This link settles it, and spares the kernel listing megabytes of symbols.
+    if host.exists("/sys/module/nvme_auth/holders/nvme_core").unwrap_or(false) {
+        return false;
+    }
+    let symbols = host.read(SYMBOLS).ok().flatten().unwrap_or_default();
+    symbols.contains(" nvme_init_ctrl") && !symbols.contains(" nvme_auth_init_ctrl")
 }
 
 fn authentication_in_config(path: &str, config: &str) -> Verdict {
