@@ -1,4 +1,4 @@
-.PHONY: build demo setup test lint
+.PHONY: build demo setup test lint bench
 
 # Builds target/debug/spdk-agent.
 build:
@@ -19,3 +19,8 @@ test: setup
 # Checks format, lints and documentation.
 lint:
 	scripts/lint.sh
+
+# Measures the agent against simplyblock's proxy, or only: make bench ARGS='--bench proxy'
+bench: setup
+	cargo build --workspace --release --locked
+	cargo bench --workspace --locked $(or $(ARGS),--bench '*')

@@ -21,6 +21,7 @@ mod proxy;
 mod settings;
 mod signals;
 mod slots;
+mod spdk_metrics;
 mod status;
 mod sys;
 mod tls;

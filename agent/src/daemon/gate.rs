@@ -16,9 +16,9 @@ struct HandedOver(bool);
 
 /// Holds a handover off until it is dropped.
 #[must_use]
-pub struct Pass(
-    #[expect(dead_code, reason = "only its drop matters")] OwnedRwLockReadGuard<HandedOver>,
-);
+pub struct Pass {
+    _inside: OwnedRwLockReadGuard<HandedOver>,
+}
 
 /// Holds operations off until it is dropped.
 pub(super) struct Barrier(OwnedRwLockWriteGuard<HandedOver>);
@@ -27,7 +27,7 @@ impl Gate {
     /// `None` once another agent is in charge: the caller should ask again, on a new connection.
     pub async fn enter(&self) -> Option<Pass> {
         let state = Arc::clone(&self.0).read_owned().await;
-        (!state.0).then_some(Pass(state))
+        (!state.0).then_some(Pass { _inside: state })
     }
 
     /// Polls, because a waiting writer would hold new operations up behind a long format.

@@ -139,6 +139,16 @@ impl Connection {
         Ok(response)
     }
 
+    /// Like [`send`](Self::send) for a benchmark: the body goes into `body` unchecked.
+    pub fn send_into(&mut self, request: &Request, body: &mut Vec<u8>) -> Result<u16, Failure> {
+        self.write_request(request);
+        let head = self.receive_head()?;
+        let length = head.header("Content-Length").and_then(|length| length.parse().ok());
+        body.resize(length.expect("a length"), 0);
+        self.stream.read_exact(body).map_err(truncated)?;
+        Ok(head.status)
+    }
+
     fn receive_head(&mut self) -> Result<Response, Failure> {
         match self.stream.fill_buf()?.first() {
             Some(b'H') => {}

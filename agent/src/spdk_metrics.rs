@@ -1,0 +1,1 @@
+//! What SPDK knows, for Prometheus.
