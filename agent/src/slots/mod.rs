@@ -1,6 +1,9 @@
 //! Slots: the planned shares of this worker, and the config file that holds them.
 
 mod config;
+pub mod configure;
+mod inputs;
+mod select;
 pub mod cpus;
 mod layout;
 mod persist;
@@ -24,3 +27,5 @@ pub use sizing::hugepage_need;
 pub use store::{ReadError, Store, Stored};
 pub use validate::check_applicable;
 pub use watch::watch_config;
+pub use record::Inputs;
+pub use select::Skipped;

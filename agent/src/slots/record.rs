@@ -26,6 +26,9 @@ pub struct Identity {
     pub serial: Option<String>,
     pub model: Option<String>,
     pub size: Option<u64>,
+    /// The names by which the settings chose it. A kernel name may be another drive's by now.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub chosen_as: BTreeSet<String>,
 }
 
 /// The settings that shape a plan, in a form in which spelling makes no difference.

@@ -19,6 +19,23 @@ pub enum Entry {
     Block(Box<BlockEntry>),
 }
 
+impl Entry {
+    /// Its PCI address, or its serial.
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Pci(address) => address,
+            Self::Block(entry) => &entry.serial,
+        }
+    }
+
+    pub fn block(&self) -> Option<&BlockEntry> {
+        match self {
+            Self::Pci(_) => None,
+            Self::Block(entry) => Some(entry),
+        }
+    }
+}
+
 /// Something with an affinity for a socket, if that is known.
 pub type Near<T> = (T, Option<Socket>);
 

@@ -5,6 +5,7 @@ pub mod json;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ const TWIN: &str = "sn_config_file_read_only";
 const RECORD: &str = "sn_config_record";
 const JOURNAL: &str = "sn_config_journal";
 const NAMES: [&str; 3] = [CONFIG, TWIN, RECORD];
-const SET_ASIDE: &str = "set-aside";
+const SET_ASIDE: &str = ".set-aside-";
 
 /// Why there is no valid config.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -151,6 +152,17 @@ impl Store {
         locked.write(&stored)
     }
 
+    /// The newest valid config among those that were set aside.
+    pub fn last_set_aside(&self) -> Option<Stored> {
+        let names = self.folder.read_dir().ok()?.flatten().flat_map(|it| it.file_name().into_string());
+        let suffixes = names.filter_map(|name| Some(name[name.find(SET_ASIDE)?..].to_owned()));
+        BTreeSet::from_iter(suffixes).iter().rev().find_map(|suffix| {
+            let copy = |name| Some((name, std::fs::read(self.folder.join(format!("{name}{suffix}"))).ok()?));
+            let contents = NAMES.into_iter().filter_map(copy).collect();
+            Snapshot { folder: self.folder.clone(), contents }.last_valid()
+        })
+    }
+
     fn load(&self) -> Result<(Contents, Option<Journal>), ReadError> {
         let mut contents = Contents::new();
         for name in NAMES.into_iter().chain([JOURNAL]) {
@@ -187,6 +199,11 @@ impl Snapshot {
     /// The config as it was last written by a program: the twin's.
     pub fn as_written(&self) -> Result<Stored, ReadError> {
         self.valid(TWIN)
+    }
+
+    /// Whichever of the two files is valid, for knowing whose the drives are.
+    pub fn last_valid(&self) -> Option<Stored> {
+        self.valid(TWIN).or_else(|_| self.valid(CONFIG)).ok()
     }
 
     /// The config as a person may have left it, unchecked.
@@ -242,22 +259,25 @@ impl Locked {
         self.commit([(RECORD, Some(json::encode(record)?))])
     }
 
-    /// Gives the files other names, and returns what those end in. None means there were no files.
-    pub fn set_aside(self) -> anyhow::Result<Option<String>> {
+    /// Copies the files to other names, and returns the path of the first copy if there is any.
+    pub fn keep_copies(&self) -> anyhow::Result<Option<PathBuf>> {
         let Snapshot { folder, contents } = &self.snapshot;
-        if contents.is_empty() {
-            return Ok(None);
-        }
         let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        let suffix = format!(".{SET_ASIDE}-{}", time.replace([':', '-'], ""));
-        // All copies are safe before the first original goes.
+        let copy_of = |name| folder.join(format!("{name}{SET_ASIDE}{}", time.replace([':', '-'], "")));
         for (name, content) in contents {
-            let copy = folder.join(format!("{name}{suffix}"));
-            ensure!(!copy.exists(), "{} exists already", copy.display());
-            files::replace(&copy, content, 0o444)?;
+            ensure!(!copy_of(name).exists(), "{} exists already", copy_of(name).display());
+            files::replace(&copy_of(name), content, 0o444)?;
         }
-        let removals = Vec::from_iter(contents.keys().map(|name| (*name, None)));
-        self.commit(removals).map(|()| Some(suffix))
+        Ok(contents.keys().next().map(copy_of))
+    }
+
+    /// Leaves only copies, so that nothing takes the files for the current config.
+    pub fn set_aside(self) -> anyhow::Result<Option<PathBuf>> {
+        let copy = self.keep_copies()?;
+        if copy.is_some() {
+            self.commit(NAMES.map(|name| (name, None)))?;
+        }
+        Ok(copy)
     }
 
     fn commit(

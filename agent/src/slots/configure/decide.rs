@@ -1,0 +1,96 @@
+//! Decides what becomes of the config that is there. A failure here leaves it in place.
+
+use anyhow::bail;
+
+use super::liveness::Liveness;
+use super::{Run, Task};
+use crate::slots::config::Config;
+use crate::slots::record::{Inputs, Record};
+use crate::slots::store::{ReadError, Snapshot, Stored, json};
+use crate::slots::survey::Survey;
+
+pub enum Decision<'a> {
+    /// Leave the files alone. They may hold no valid config.
+    Keep(Option<Stored>),
+    Adopt(Config, Record),
+    Upgrade,
+    Replan(&'a Inputs),
+}
+
+impl Run<'_> {
+    pub(super) fn decide(&self, snapshot: &Snapshot) -> anyhow::Result<Decision<'_>> {
+        let current = snapshot.stored();
+        let record = match (&current, snapshot.last_valid()) {
+            (Err(ReadError::Absent(_)), _) => None,
+            (_, Some(last_valid)) => last_valid.record,
+            (_, None) => snapshot.record().ok().flatten(),
+        };
+        let other_owner = record.as_ref().map(|record| &record.owner).filter(|owner| {
+            let is_stated = self.request.owner.is_some() || matches!(self.request.task, Task::Plan(_));
+            is_stated && *owner != self.owner()
+        });
+        let inputs = match &self.request.task {
+            Task::Plan(inputs) => Some(&**inputs),
+            Task::Upgrade => None,
+        };
+        let is_ours = other_owner.is_none() && record.as_ref().is_some_and(|it| Some(&it.inputs) == inputs);
+        if is_ours && current.is_ok() {
+            return Ok(Decision::Keep(current.ok()));
+        }
+
+        let liveness = self.liveness(snapshot);
+        if let Some(owner) = other_owner
+            && (liveness != Liveness::Idle || inputs.is_none())
+        {
+            let objection = liveness.objection().map(|it| format!(", and {it}")).unwrap_or_default();
+            bail!("the config belongs to {owner:?}, not to {:?}{objection}", self.owner());
+        }
+
+        let is_newer = matches!(snapshot.record(), Err(ReadError::Unreadable { .. }));
+        let reason = match (&current, &record, inputs) {
+            (_, _, None) => "--upgrade was given".into(),
+            (Err(error), ..) => error.to_string(),
+            (Ok(_), Some(record), _) if other_owner.is_some() => {
+                format!("the config belongs to {:?}", record.owner)
+            }
+            (Ok(_), Some(record), Some(inputs)) => changes(&record.inputs, inputs)?,
+            (Ok(_), None, _) if is_newer => "a newer spdk-agent wrote the config's record".into(),
+            (Ok(stored), None, Some(inputs)) => match self.adoptable(stored, inputs, &liveness) {
+                Ok(record) => return Ok(Decision::Adopt(stored.config.clone(), record)),
+                Err(misfit) => format!("the config has no record, and cannot be adopted: {misfit:#}"),
+            },
+        };
+
+        let is_absent = matches!(current, Err(ReadError::Absent(_)));
+        if let Some(objection) = liveness.objection() {
+            if is_absent && matches!(liveness, Liveness::Unknown(_)) {
+                bail!("{objection}, so no config is planned");
+            }
+            self.console.warn(&format!("{objection}, so nothing is changed, although {reason}"));
+            return Ok(Decision::Keep(current.ok()));
+        }
+        if is_newer && !is_absent {
+            snapshot.record()?;
+        }
+        let Some(inputs) = inputs else { return Ok(Decision::Upgrade) };
+        match current {
+            // The edit is to this very deployment's file, and --upgrade needs it in place.
+            Err(edit @ ReadError::Edited { .. }) if is_ours => return Err(edit.into()),
+            Err(ReadError::Absent(_)) => {}
+            _ => self.console.warn(&format!("planning anew, since {reason}")),
+        }
+        Ok(Decision::Replan(inputs))
+    }
+
+    pub(super) fn warn_of_misfits(&self, stored: &Stored) {
+        match Survey::for_config(&self.request.settings.host, &stored.config) {
+            Ok(survey) => survey.problems(stored).iter().for_each(|it| self.console.warn(&it.message)),
+            Err(error) => self.console.warn(&format!("cannot check the host: {error}")),
+        }
+    }
+}
+
+fn changes(old: &Inputs, new: &Inputs) -> anyhow::Result<String> {
+    let differences = json::differences(&serde_json::to_value(old)?, &serde_json::to_value(new)?);
+    Ok(format!("the settings differ: {}", differences.join("; ")))
+}

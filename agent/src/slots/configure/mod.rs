@@ -1,0 +1,179 @@
+//! Brings the config in line with the settings, without disturbing a worker that serves I/O.
+
+mod adopt;
+mod apply;
+mod decide;
+mod journal;
+mod liveness;
+mod propose;
+mod upgrade;
+
+use std::fs::File;
+
+use anyhow::{Context, anyhow, bail, ensure};
+pub use apply::Step;
+pub use liveness::{Liveness, of_sockets};
+
+use self::decide::Decision;
+use self::propose::Proposal;
+use super::config::Config;
+use super::record::{Inputs, Record};
+use super::select::Skipped;
+use super::store::{Snapshot, Store, Stored};
+use crate::host::HostSettings;
+
+/// The owner of a config for which none was named.
+const DEFAULT_OWNER: &str = "default";
+const TURN_FILE: &str = ".configure.lock";
+
+pub struct Request {
+    pub settings: HostSettings,
+    pub owner: Option<String>,
+    pub task: Task,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+pub enum Task {
+    Plan(Box<Inputs>),
+    /// Adopt a hand edit.
+    Upgrade,
+}
+
+/// Whoever watches a run.
+pub trait Console {
+    fn say(&self, text: &str);
+    fn warn(&self, text: &str);
+    fn show_plan(&self, config: Option<&Config>, skipped: &[Skipped], steps: &[Step]);
+    /// Asks whether the steps just shown may destroy data. It fails if nobody can answer.
+    fn confirm(&self) -> anyhow::Result<bool>;
+    /// Step `number` of `count` begins, or with none, the work has ended.
+    fn progress(&self, number: usize, count: usize, step: Option<&Step>);
+}
+
+/// One run. Everything in it blocks.
+pub struct Run<'a> {
+    pub request: &'a Request,
+    pub console: &'a dyn Console,
+    /// Asks whether an instance lives, going by its socket or its pod.
+    pub instances: &'a dyn Fn() -> Liveness,
+}
+
+impl Run<'_> {
+    /// Returns the config that is in force afterwards, or that would be after a dry run.
+    pub fn execute(&self) -> anyhow::Result<Option<Config>> {
+        let _turn = if self.request.dry_run { None } else { Some(self.await_turn()?) };
+        let snapshot = match self.request.dry_run {
+            true => self.store().peek()?,
+            false => self.store().lock()?.snapshot,
+        };
+        match self.decide(&snapshot)? {
+            Decision::Keep(stored) => {
+                self.report_kept(stored.as_ref());
+                Ok(stored.map(|stored| stored.config))
+            }
+            Decision::Adopt(config, record) => self.adopt(config, &record).map(Some),
+            Decision::Upgrade => self.upgrade(&snapshot).map(Some),
+            Decision::Replan(inputs) => self.replan(inputs, &snapshot).map(Some),
+        }
+    }
+
+    fn store(&self) -> Store {
+        Store::new(&self.request.settings.state_dir)
+    }
+
+    fn owner(&self) -> &str {
+        self.request.owner.as_deref().unwrap_or(DEFAULT_OWNER)
+    }
+
+    /// Not the store's own lock: readers must not wait for a question or a format.
+    fn await_turn(&self) -> anyhow::Result<File> {
+        let folder = &self.request.settings.state_dir;
+        let turn = std::fs::create_dir_all(folder).and_then(|()| {
+            let turn = File::create(folder.join(TURN_FILE))?;
+            if turn.try_lock().is_err() {
+                self.console.say("Waiting for another run of configure.");
+                turn.lock()?;
+            }
+            Ok(turn)
+        });
+        turn.with_context(|| format!("cannot write in {}", folder.display()))
+    }
+
+    fn report_kept(&self, stored: Option<&Stored>) {
+        let Some(stored) = stored else { return };
+        self.console.show_plan(Some(&stored.config), &[], &[]);
+        self.warn_of_misfits(stored);
+        if self.request.force {
+            self.console.warn("--force has no effect on a config that is kept");
+        }
+        self.load_drivers(&stored.config);
+        self.console.say(&format!("Keeping {}.", self.store().path().display()));
+    }
+
+    fn adopt(&self, config: Config, record: &Record) -> anyhow::Result<Config> {
+        self.console.show_plan(Some(&config), &[], &[]);
+        let verb = if self.request.dry_run { "Would adopt" } else { "Adopting" };
+        self.console.say(&format!("{verb} {} as it is.", self.store().path().display()));
+        if !self.request.dry_run {
+            self.store().lock()?.adopt(record)?;
+            self.load_drivers(&config);
+        }
+        Ok(config)
+    }
+
+    fn replan(&self, inputs: &Inputs, snapshot: &Snapshot) -> anyhow::Result<Config> {
+        let earlier = snapshot.last_valid().or_else(|| self.store().last_set_aside());
+        let proposal = self.propose(inputs, earlier.as_ref());
+        if self.request.dry_run {
+            return proposal.map(|proposal| proposal.config);
+        }
+        let agreed = proposal.and_then(|proposal| {
+            Ok((proposal.steps.is_empty() || self.console.confirm()?).then_some(proposal))
+        });
+        if matches!(agreed, Ok(None)) {
+            bail!("not confirmed, so nothing was changed");
+        }
+        // A question can stay open for a long time.
+        self.require_idle(snapshot)?;
+        let carried_out = agreed.and_then(|it| self.carry_out(inputs, it.context("no plan")?));
+        carried_out.map_err(|cause| match self.set_aside() {
+            Ok(()) => cause,
+            Err(failure) => anyhow!("{cause:#}; {failure:#}"),
+        })
+    }
+
+    fn carry_out(&self, inputs: &Inputs, mut proposal: Proposal) -> anyhow::Result<Config> {
+        if !proposal.steps.is_empty() {
+            // From here on the drives no longer are as the earlier file says.
+            self.set_aside()?;
+            self.take_steps(inputs, &mut proposal)?;
+        }
+        let record = Record::new(self.owner(), inputs, proposal.selection.identities());
+        let stored = Stored { config: proposal.config.clone(), record: Some(record) };
+        self.write_system_info(&proposal)?;
+        self.replace(&stored, None)?;
+        self.load_drivers(&stored.config);
+        Ok(stored.config)
+    }
+
+    /// Writes `stored`, unless the files are no longer the `basis` that it was made from.
+    fn replace(&self, stored: &Stored, basis: Option<&Snapshot>) -> anyhow::Result<()> {
+        let locked = self.store().lock()?;
+        ensure!(basis.is_none_or(|it| *it == locked.snapshot), "the config has changed meanwhile");
+        if let Some(copy) = locked.keep_copies().context("cannot keep the earlier config")? {
+            self.console.say(&format!("The earlier config is kept as {}.", copy.display()));
+        }
+        locked.write(stored)?;
+        self.console.say(&format!("Wrote {}.", self.store().path().display()));
+        Ok(())
+    }
+
+    fn set_aside(&self) -> anyhow::Result<()> {
+        let copy = self.store().lock().and_then(|locked| locked.set_aside());
+        if let Some(copy) = copy.context("the earlier config cannot be set aside")? {
+            self.console.warn(&format!("the earlier config is set aside as {}", copy.display()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Chooses disks and partitions, for lblk mode.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::ensure;
+use probes::block::{BlockDevice, Kind};
+
+use super::{Chosen, Selection, Selector, names_of, off_socket, require_idle};
+use crate::slots::config::{BlockEntry, Socket};
+use crate::slots::plan::Entry;
+use crate::slots::record::{Filters, Identity, Inputs};
+
+impl Selector<'_> {
+    pub(super) fn select_block(&self, inputs: &Inputs) -> Selection {
+        let (filters, devices) = (&inputs.filters, &self.survey.block_devices);
+        let mut selection = Selection::default();
+        let named = self.named_block_devices(filters);
+        self.check_names(filters, &named, &mut selection);
+        for device in devices {
+            let chosen_as = names_of(&named, &device.serial);
+            let is_named = !chosen_as.is_empty();
+            if !is_named && (device.is_virtual() || device.kind == Kind::Part) {
+                continue;
+            }
+            let label = format!("{} ({})", device.name, device.serial);
+            let unwanted = if self.is_excluded(filters, device) {
+                Some("it is in --blk-names-exclude".into())
+            } else {
+                (!named.is_empty() && !is_named).then(|| "it is not among the drives named".into())
+            };
+            match unwanted.or(off_socket(inputs, socket_of(device))) {
+                Some(reason) => selection.skip(label, reason),
+                None => selection.note(label, is_named, self.vet_block(device, chosen_as)),
+            }
+        }
+        selection.check_identities();
+        selection
+    }
+
+    /// Whether a slot may have `device`, which was asked for by the names in `chosen_as`.
+    pub fn vet_block(
+        &self,
+        device: &BlockDevice,
+        chosen_as: BTreeSet<String>,
+    ) -> anyhow::Result<Chosen> {
+        ensure!(!device.is_virtual(), "it is a virtual device");
+        require_idle(self.usage.of_block_device(&device.name))?;
+        ensure!(!device.ro, "it is read-only");
+        ensure!(device.size > 0, "it is empty");
+        let mut earlier = self.earlier.iter().flat_map(|stored| stored.config.block_entries());
+        let earlier = earlier.find(|entry| entry.serial == device.serial);
+        let claim = self.claim(earlier.is_some(), !chosen_as.is_empty());
+        let foreign = self.admit([&device.name], claim)?;
+        let entry = BlockEntry { journal: earlier.and_then(|it| it.journal), ..block_entry(device) };
+        Ok(Chosen {
+            entry: Entry::Block(Box::new(entry)),
+            socket: socket_of(device),
+            identity: Identity {
+                serial: Some(device.serial.clone()),
+                model: Some(device.model.clone()).filter(|model| !model.is_empty()),
+                size: Some(device.size),
+                chosen_as,
+            },
+            claim,
+            foreign,
+        })
+    }
+
+    /// The serials behind each link or serial in the settings.
+    pub fn named_block_devices(&self, filters: &Filters) -> BTreeMap<String, Vec<String>> {
+        let devices = || self.survey.block_devices.iter();
+        let by_link = |link: &str| Some(self.linked(link)?.serial.clone());
+        let by_serial = |serial: &str| Some(devices().find(|it| it.serial == serial)?.serial.clone());
+        let mut named = self.resolve(filters, |filters| &filters.blk_names, by_link);
+        named.extend(self.resolve(filters, |filters| &filters.blk_serials, by_serial));
+        named
+    }
+
+    /// Excluding a partition must also keep its disk from being taken whole.
+    pub fn is_excluded(&self, filters: &Filters, device: &BlockDevice) -> bool {
+        let mut excluded = filters.blk_names_exclude.iter().filter_map(|link| self.linked(link));
+        excluded.any(|it| it.name == device.name || it.parent_name.as_ref() == Some(&device.name))
+    }
+
+    /// The device that has this persistent link, given with or without its folder.
+    fn linked(&self, link: &str) -> Option<&BlockDevice> {
+        let is_it = |path: &String| path == link || path.ends_with(&format!("/{link}"));
+        self.survey.block_devices.iter().find(|device| device.by_id_paths.iter().any(is_it))
+    }
+
+    fn check_names(
+        &self,
+        filters: &Filters,
+        named: &BTreeMap<String, Vec<String>>,
+        selection: &mut Selection,
+    ) {
+        let devices = || self.survey.block_devices.iter();
+        let is_present = |serial: &String| devices().any(|device| device.serial == *serial);
+        for name in named.keys().chain(&filters.blk_names_exclude) {
+            let by_kernel_name = devices().find(|it| [&it.name, &it.device_path].contains(&name));
+            let absent = format!("this host has no block device {name}");
+            match (named.get(name), by_kernel_name) {
+                (Some(serials), _) if !serials.is_empty() && serials.iter().all(is_present) => {}
+                (_, Some(device)) => selection.refusals.push(format!(
+                    "{name} is a kernel name, which a reboot may give to another device; use {}",
+                    device.by_id_paths.first().unwrap_or(&format!("--blk-serials {}", device.serial))
+                )),
+                (Some(_), None) => selection.refusals.push(absent),
+                (None, None) if self.linked(name).is_none() => {
+                    selection.warnings.push(format!("--blk-names-exclude: {absent}"));
+                }
+                (None, None) => {}
+            }
+        }
+    }
+}
+
+impl Selection {
+    /// Each byte and each serial must belong to one entry.
+    fn check_identities(&mut self) {
+        let entries = Vec::from_iter(self.chosen.iter().filter_map(|chosen| chosen.entry.block()));
+        for (at, entry) in entries.iter().enumerate() {
+            let BlockEntry { name, serial, parent_serial, .. } = entry;
+            if let Some(twin) = entries[..at].iter().find(|other| other.serial == *serial) {
+                self.refusals.push(format!("{} and {name} have the same serial, {serial}", twin.name));
+            }
+            if let Some(disk) = entries.iter().find(|it| Some(&it.serial) == parent_serial.as_ref()) {
+                self.refusals.push(format!("name either {} or its partition {name}", disk.name));
+            }
+            if serial.starts_with("SYN-") {
+                self.warnings.push(format!(
+                    "{name} has no serial, so it is known by the host's name, its link and its size"
+                ));
+            }
+        }
+    }
+}
+
+pub fn block_entry(device: &BlockDevice) -> BlockEntry {
+    BlockEntry {
+        name: device.name.clone(),
+        serial: device.serial.clone(),
+        by_id: Some(device.by_id_path.clone()),
+        size: device.size,
+        numa: Some(device.numa_node),
+        kind: (device.kind == Kind::Part).then(|| "part".into()),
+        partuuid: device.partuuid.clone(),
+        parent_serial: device.parent_serial.clone(),
+        ..BlockEntry::default()
+    }
+}
+
+fn socket_of(device: &BlockDevice) -> Option<Socket> {
+    device.numa_node.try_into().ok()
+}

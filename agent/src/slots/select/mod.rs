@@ -1,0 +1,163 @@
+//! Chooses drives, and says why each of the others was left out. It leaves them as they are.
+
+mod lblk;
+mod nvme;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, bail};
+pub use lblk::block_entry;
+pub use nvme::kind_mismatch;
+use probes::usage::{Usage, Verdict};
+use probes::{Host, block, signatures};
+
+
+use super::config::{Config, Socket};
+use super::plan::{Entry, Near};
+use super::record::{Filters, Identity, Inputs};
+use super::store::Stored;
+use super::survey::Survey;
+use crate::devices::{Claim, Drives};
+
+pub struct Selector<'a> {
+    pub host: &'a Host,
+    pub survey: &'a Survey,
+    pub usage: Usage<'a>,
+    /// The drives of an earlier config are ours, whatever is on them.
+    pub earlier: Option<&'a Stored>,
+    pub force: bool,
+    /// What lends a drive to the kernel for a look at it, unless nothing may be changed.
+    pub inspector: Option<Drives>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Chosen {
+    pub entry: Entry,
+    pub socket: Option<Socket>,
+    pub identity: Identity,
+    pub claim: Claim,
+    /// What `--force` overrode.
+    pub foreign: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Skipped {
+    pub drive: String,
+    pub reason: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub chosen: Vec<Chosen>,
+    pub skipped: Vec<Skipped>,
+    /// Why drives that were asked for by name cannot be had.
+    pub refusals: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Selector<'_> {
+    pub fn select(&self, inputs: &Inputs) -> Selection {
+        if inputs.filters.lblk { self.select_block(inputs) } else { self.select_nvme(inputs) }
+    }
+
+    /// Fails if anything uses a drive of `config`.
+    pub fn require_unused(&self, config: &Config) -> anyhow::Result<()> {
+        for controller in config.drives().filter_map(|drive| self.survey.controller(drive)) {
+            require_idle(self.usage.of_controller(controller)).context(controller.pci)?;
+        }
+        for device in config.block_entries().filter_map(|entry| self.survey.block_device(entry)) {
+            require_idle(self.usage.of_block_device(&device.name)).context(device.name.clone())?;
+        }
+        Ok(())
+    }
+
+    /// The drives that each of the names in `list` stands for, as ids.
+    ///
+    /// While the list stays the same, a name keeps the drive that it first chose.
+    fn resolve(
+        &self,
+        filters: &Filters,
+        list: fn(&Filters) -> &BTreeSet<String>,
+        on_host: impl Fn(&str) -> Option<String>,
+    ) -> BTreeMap<String, Vec<String>> {
+        let record = self.earlier.and_then(|stored| stored.record.as_ref());
+        let is_unchanged = record.is_some_and(|it| list(&it.inputs.filters) == list(filters));
+        let drives_of = |name: &String| {
+            let recorded = record.iter().flat_map(|record| &record.drives);
+            let recorded = recorded.filter(|(_, identity)| identity.chosen_as.contains(name));
+            let recorded = Vec::from_iter(recorded.map(|(id, _)| id.clone()));
+            match on_host(name) {
+                Some(id) if recorded.is_empty() || !is_unchanged => vec![id],
+                _ => recorded,
+            }
+        };
+        list(filters).iter().map(|name| (name.clone(), drives_of(name))).collect()
+    }
+
+    fn claim(&self, is_ours: bool, is_named: bool) -> Claim {
+        match (is_ours, is_named && self.force) {
+            (true, _) => Claim::Ours,
+            (false, true) => Claim::Forced,
+            (false, false) => Claim::Chosen,
+        }
+    }
+
+    /// What others left on the disks or partitions, if `--force` lets that pass.
+    fn admit<'n>(
+        &self,
+        volumes: impl IntoIterator<Item = &'n String>,
+        claim: Claim,
+    ) -> anyhow::Result<Vec<String>> {
+        let mut foreign = Vec::new();
+        for name in volumes.into_iter().filter(|_| claim != Claim::Ours) {
+            let disk = block::disk_of(self.host, name)?.with_context(|| format!("{name} is gone"))?;
+            let volume = disk.partition(name).map_or(&disk.volume, |it| &it.volume);
+            foreign.extend(signatures::foreign(self.host, &disk, volume)?);
+        }
+        if !foreign.is_empty() && claim == Claim::Chosen {
+            bail!("it has {}; to use it anyway, name it and give --force", foreign.join(", "));
+        }
+        Ok(foreign)
+    }
+}
+
+impl Selection {
+    pub fn entries(&self) -> Vec<Near<Entry>> {
+        self.chosen.iter().map(|chosen| (chosen.entry.clone(), chosen.socket)).collect()
+    }
+
+    pub fn identities(&self) -> BTreeMap<String, Identity> {
+        self.chosen.iter().map(|it| (it.entry.id().to_owned(), it.identity.clone())).collect()
+    }
+
+    fn skip(&mut self, drive: String, reason: impl Into<String>) {
+        self.skipped.push(Skipped { drive, reason: reason.into() });
+    }
+
+    fn note(&mut self, drive: String, is_named: bool, verdict: anyhow::Result<Chosen>) {
+        match verdict {
+            Ok(chosen) => self.chosen.push(chosen),
+            Err(reason) if is_named => self.refusals.push(format!("cannot use {drive}: {reason:#}")),
+            Err(reason) => self.skip(drive, format!("{reason:#}")),
+        }
+    }
+}
+
+/// The names that stand for the drive `id`.
+pub fn names_of(named: &BTreeMap<String, Vec<String>>, id: &str) -> BTreeSet<String> {
+    let names = named.iter().filter(|(_, ids)| ids.iter().any(|it| it == id));
+    names.map(|(name, _)| name.clone()).collect()
+}
+
+fn off_socket(inputs: &Inputs, socket: Option<Socket>) -> Option<String> {
+    let unused = socket.filter(|socket| !inputs.sockets_to_use.contains(socket))?;
+    Some(format!("it is on socket {unused}, which is not in --sockets-to-use"))
+}
+
+fn require_idle(verdict: Verdict) -> anyhow::Result<()> {
+    match verdict {
+        Ok(None) => Ok(()),
+        Ok(Some(reason)) => bail!("it is in use: {reason}"),
+        Err(error) => bail!("cannot tell whether it is in use: {error}"),
+    }
+}
