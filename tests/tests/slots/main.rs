@@ -1,0 +1,10 @@
+//! `configure`, `slots` and the config condition, on folders that stand in for workers.
+
+mod choosing;
+mod condition;
+mod lblk;
+mod oracle;
+mod planning;
+mod reruns;
+mod upgrade;
+mod worker;
