@@ -8,7 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::output::{print, print_json, table};
 use super::slots::slot_table;
 use crate::host::HostSettings;
-use crate::k8s::{Worker, spdk_pods};
+use crate::k8s::Worker;
+use crate::k8s::pods::spdk_pods;
 use crate::settings::{Flags, Setting, Settings, Sources};
 use crate::slots::configure::{Console, Liveness, Request, Run, Step, Task, of_sockets};
 use crate::slots::{Config, Inputs, Skipped};
@@ -54,7 +55,8 @@ impl Settings for ConfigureSettings {
             Inputs::require(sources);
         }
         let task = inputs.filter(|_| !upgrade).map_or(Task::Upgrade, |it| Task::Plan(Box::new(it)));
-        let (owner, force, yes) = (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
+        let (owner, force, yes) =
+            (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
         let settings = HostSettings::read(sources);
         let request = Request { settings, owner, task, force, dry_run: false };
         Self { request, worker: Worker::read(sources), yes }
@@ -73,7 +75,8 @@ impl Configure {
         let runtime = tokio::runtime::Handle::current();
         let run = move || {
             let instances = || runtime.block_on(instances(&request.settings, worker.as_ref()));
-            let config = Run { request: &request, console: &console, instances: &instances }.execute()?;
+            let config =
+                Run { request: &request, console: &console, instances: &instances }.execute()?;
             if request.dry_run {
                 console.say("This was a dry run: nothing was changed.");
             }

@@ -16,25 +16,31 @@ const SOCKETS_TO_USE: Setting =
     Setting::value("sockets-to-use", "LIST", "The NUMA nodes that get slots, in the slots' order")
         .default("0")
         .env(&["SOCKETS_TO_USE"]);
-const NODES_PER_SOCKET: Setting = Setting::value("nodes-per-socket", "N", "Slots per socket, 1 or 2")
-    .default("1")
-    .env(&["NODES_PER_SOCKET"]);
+const NODES_PER_SOCKET: Setting =
+    Setting::value("nodes-per-socket", "N", "Slots per socket, 1 or 2")
+        .default("1")
+        .env(&["NODES_PER_SOCKET"]);
 const PCI_ALLOWED: Setting =
-    Setting::value("pci-allowed", "LIST", "Use the NVMe drives at these addresses").env(&["PCI_ALLOWED"]);
+    Setting::value("pci-allowed", "LIST", "Use the NVMe drives at these addresses")
+        .env(&["PCI_ALLOWED"]);
 const PCI_BLOCKED: Setting =
     Setting::value("pci-blocked", "LIST", "Never use the NVMe drives at these addresses")
         .env(&["PCI_BLOCKED"]);
 const DEVICE_MODEL: Setting =
-    Setting::value("device-model", "MODEL", "Use the NVMe drives of this model").env(&["DEVICE_MODEL"]);
+    Setting::value("device-model", "MODEL", "Use the NVMe drives of this model")
+        .env(&["DEVICE_MODEL"]);
 const SIZE_RANGE: Setting = Setting::value(
     "size-range",
     "MIN[-MAX]",
     "Use the NVMe drives whose size is between these; a bare number is bytes",
 )
 .env(&["SIZE_RANGE"]);
-const NVME_DEVICES: Setting =
-    Setting::value("nvme-devices", "LIST", "Use the NVMe drives with these namespaces, such as nvme0n1")
-        .env(&["NVME_DEVICES"]);
+const NVME_DEVICES: Setting = Setting::value(
+    "nvme-devices",
+    "LIST",
+    "Use the NVMe drives with these namespaces, such as nvme0n1",
+)
+.env(&["NVME_DEVICES"]);
 const LBLK: Setting = Setting::switch("lblk", "Use kernel block devices instead of NVMe drives");
 const BLK_NAMES: Setting =
     Setting::value("blk-names", "LIST", "Use the disks or partitions with these /dev/disk links");
@@ -62,7 +68,10 @@ impl Inputs {
     /// Complains unless they were given.
     pub fn require(sources: &mut Sources) {
         if sources.find(&MAX_LVOLS).is_none() {
-            sources.complain(format!("--max-lvol or MAX_SUBSYS_COUNT is not set ({})", MAX_LVOLS.help));
+            sources.complain(format!(
+                "--max-lvol or MAX_SUBSYS_COUNT is not set ({})",
+                MAX_LVOLS.help
+            ));
         }
     }
 }
@@ -104,7 +113,10 @@ impl Filters {
                  and --nvme-devices",
             ),
             (block > 1, "give only one of --blk-names, --blk-names-exclude and --blk-serials"),
-            (block > 0 && !self.lblk, "--blk-names, --blk-names-exclude and --blk-serials need --lblk"),
+            (
+                block > 0 && !self.lblk,
+                "--blk-names, --blk-names-exclude and --blk-serials need --lblk",
+            ),
         ]
         .into_iter()
         .filter_map(|(applies, conflict)| applies.then_some(conflict))
@@ -190,7 +202,8 @@ impl Parse for Option<SizeRange> {
 
 fn size(text: &str) -> Result<u64, String> {
     // The crate skips separators between digits, and would read "1 5G" as 15G.
-    let is_one_number = text.split([' ', '_']).filter(|it| it.contains(char::is_numeric)).count() == 1;
+    let is_one_number =
+        text.split([' ', '_']).filter(|it| it.contains(char::is_numeric)).count() == 1;
     let bytes = parse_size::parse_size(text.trim()).ok().filter(|_| is_one_number);
     bytes.ok_or_else(|| "expected a size such as 500G, 1.5 TB or 64GiB".into())
 }
@@ -221,7 +234,10 @@ mod tests {
     #[test]
     fn a_size_range_excludes_its_bounds() {
         let range = Option::<SizeRange>::parse("1000 - 2K").unwrap().unwrap();
-        assert_eq!([1000, 1001, 1999, 2000].map(|it| range.contains(it)), [false, true, true, false]);
+        assert_eq!(
+            [1000, 1001, 1999, 2000].map(|it| range.contains(it)),
+            [false, true, true, false]
+        );
         for text in ["2T-1T", "1T-1T", "1T-", "-1T", "1-2-3"] {
             assert!(Option::<SizeRange>::parse(text).is_err(), "{text}");
         }

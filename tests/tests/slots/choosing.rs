@@ -25,8 +25,14 @@ fn each_skipped_drive_has_its_reason_and_naming_it_overrides_no_use() {
     worker.drive(5).0.numa_node(1);
     worker.drive(6).0.bind("vfio-pci");
     worker.host.nvme("10000:01:00.0", "nvme7", "S7").namespace("nvme7n1", 1 << 30);
-    let reasons =
-        ["mounted on /data", "held by md0", "signature of XFS", "socket 1", "bound it to vfio-pci", "VMD"];
+    let reasons = [
+        "mounted on /data",
+        "held by md0",
+        "signature of XFS",
+        "socket 1",
+        "bound it to vfio-pci",
+        "VMD",
+    ];
     expect(worker.configure("--max-lvol 10"), 0, &reasons);
     assert_eq!(worker.read(CONFIG)["nodes"][0]["ssd_pcis"], json!([FIRST]));
 
@@ -70,7 +76,11 @@ fn force_asks_first_and_wipes_a_drive_only_when_it_is_new() {
     let (_, disk) = worker.drive(1);
     disk.set("queue/logical_block_size", "4096").content(0, XFS);
     let flags = "--max-lvol 10 --pci-allowed 01:00.0 --force";
-    expect(worker.configure(flags), 1, &["wipe 0000:01:00.0 (S1)", "signature of XFS", "give --yes"]);
+    expect(
+        worker.configure(flags),
+        1,
+        &["wipe 0000:01:00.0 (S1)", "signature of XFS", "give --yes"],
+    );
     expect(worker.configure(&format!("{flags} --yes --dry-run")), 0, &["DESTROYS DATA"]);
     let answering = |answer| {
         let input = File::open(worker.sandbox.write("answer", answer)).unwrap();
@@ -82,7 +92,11 @@ fn force_asks_first_and_wipes_a_drive_only_when_it_is_new() {
     // What is on it now is a volume's data.
     disk.content(0, XFS);
     expect(worker.configure(&format!("{flags} --yes")), 0, &["Keeping"]);
-    expect(worker.configure(&format!("{flags} --yes --max-lvol 20")), 0, &["is not formatted", "Wrote"]);
+    expect(
+        worker.configure(&format!("{flags} --yes --max-lvol 20")),
+        0,
+        &["is not formatted", "Wrote"],
+    );
     assert!(has_xfs(&disk));
 }
 
@@ -99,7 +113,10 @@ fn a_kernel_name_keeps_the_drive_that_it_first_chose() {
     drives.iter().for_each(|drive| drive.unplug());
     worker.drive_as(1, "nvme1", "S1");
     worker.drive_as(2, "nvme0", "S2");
-    assert_eq!(worker.plan("--nvme-devices nvme0n1,nvme1n1")["nodes"][0]["ssd_pcis"], json!([FIRST, SECOND]));
+    assert_eq!(
+        worker.plan("--nvme-devices nvme0n1,nvme1n1")["nodes"][0]["ssd_pcis"],
+        json!([FIRST, SECOND])
+    );
     assert_eq!([configure("10"), configure("20")], [json!([FIRST]), json!([FIRST])]);
     let drive = &worker.slots("--json").json()["drives"][0];
     assert_eq!([&drive["serial"], &drive["name"]], ["S1", "nvme1n1"]);

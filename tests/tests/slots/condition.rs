@@ -20,7 +20,10 @@ fn slots_shows_drives_and_hugepages() {
     worker.host.hugepages(0, 3584, 100);
     drives[0].0.bind("vfio-pci");
     let report = worker.slots("--json").json();
-    assert_eq!(report["hugepages"], json!([{"socket": 0, "needed": 3060, "total": 3584, "free": 100}]));
+    assert_eq!(
+        report["hugepages"],
+        json!([{"socket": 0, "needed": 3060, "total": 3584, "free": 100}])
+    );
     let first = json!({"slot": 0, "id": FIRST, "serial": "S1", "size": 1_000_000_000_000u64,
         "name": null, "driver": "vfio-pci", "state": "present", "problem": null});
     assert_eq!(report["drives"][0], first);
@@ -38,10 +41,14 @@ fn the_running_agent_follows_the_drives_and_the_file() {
     let await_lines = |lines: &[&str]| {
         eventually(&format!("the metrics have {lines:?}"), || {
             let page = agent.metrics().text;
-            lines.iter().all(|wanted| page.lines().any(|line| line.trim_end_matches(".0") == *wanted))
+            lines
+                .iter()
+                .all(|wanted| page.lines().any(|line| line.trim_end_matches(".0") == *wanted))
         });
     };
-    let state = |state| format!("spdk_agent_drive_state{{slot=\"0\",drive=\"{SECOND}\",state=\"{state}\"}} 1");
+    let state = |state| {
+        format!("spdk_agent_drive_state{{slot=\"0\",drive=\"{SECOND}\",state=\"{state}\"}} 1")
+    };
     let needed = "spdk_agent_hugepages_needed{socket=\"0\"} 3060";
     await_lines(&["spdk_agent_config_invalid 0", "spdk_agent_slots 1", &state("present"), needed]);
 

@@ -28,14 +28,21 @@ fn every_eligible_whole_disk_is_taken() {
     disk(&worker, "sdd", "D").set("ro", "1");
     disk(&worker, "sde", "E").swap();
     disk(&worker, "loop0", "L");
-    expect(worker.configure("--max-lvol 10 --lblk"), 0, &["partition sdc1", "read-only", "is swap"]);
+    expect(
+        worker.configure("--max-lvol 10 --lblk"),
+        0,
+        &["partition sdc1", "read-only", "is swap"],
+    );
     let slot = &worker.read(CONFIG)["nodes"][0];
     let entry = |name, serial| {
         json!({"name": name, "serial": serial, "by_id": format!("/dev/disk/by-id/wwn-{serial}"),
             "size": 100 * GIB, "numa": -1})
     };
     assert_eq!(slot["lblk_devices"], json!([entry("sda", "A"), entry("sdb", "B")]));
-    assert_eq!((&slot["ssd_pcis"], &slot["sys_memory"]), (&json!([]), &json!(2 * GIB + 429_496_729)));
+    assert_eq!(
+        (&slot["ssd_pcis"], &slot["sys_memory"]),
+        (&json!([]), &json!(2 * GIB + 429_496_729))
+    );
     assert_sbctl_accepts(&worker);
 }
 
@@ -81,7 +88,11 @@ fn the_journal_is_planned_on_the_smallest_partition() {
         assert_eq!(column(&config, "journal"), json!([null, true, null]));
         assert_eq!(column(&config, "parent_serial"), json!(["A", "A", "A"]));
     }
-    expect(worker.configure(&format!("--max-lvol 10 {flags} --jm-percent 6")), 1, &["more than half of sda2"]);
+    expect(
+        worker.configure(&format!("--max-lvol 10 {flags} --jm-percent 6")),
+        1,
+        &["more than half of sda2"],
+    );
     expect(worker.configure(&format!("--max-lvol 10 {flags}")), 1, &["wipe sda2", "give --yes"]);
 }
 

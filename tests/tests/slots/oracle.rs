@@ -34,22 +34,27 @@ fn every_field_is_as_sbctl_plans_it() {
         for cores in (6 / threads..=32).chain([37, 48, 64]) {
             worker.host.cpus(sockets, cores, threads);
             let all = 0..sockets * cores * threads;
-            let of = |socket| Vec::from_iter(all.clone().filter(|cpu| cpu / cores % sockets == socket));
+            let of =
+                |socket| Vec::from_iter(all.clone().filter(|cpu| cpu / cores % sockets == socket));
             let cpus = BTreeMap::from_iter((0..sockets).map(|socket| (socket, of(socket))));
-            let (used, list) = if sockets == 1 { (json!([0]), "0") } else { (json!([1, 0]), "1,0") };
+            let (used, list) =
+                if sockets == 1 { (json!([0]), "0") } else { (json!([1, 0]), "1,0") };
             for per_socket in [1, 2] {
                 let (max_lvol, gigabytes) = (cores + per_socket, u64::from(cores % 3 * 9));
                 let ours = worker.plan(&format!(
                     "--max-lvol {max_lvol} --max-size {gigabytes} --sockets-to-use {list} \
                      --nodes-per-socket {per_socket}"
                 ));
-                cases.push(json!({"sockets": cpus, "smt": threads == 2, "drives": drives, "used": used,
+                cases.push(
+                    json!({"sockets": cpus, "smt": threads == 2, "drives": drives, "used": used,
                     "per_socket": per_socket, "max_lvol": max_lvol,
-                    "max_size": gigabytes * 1_000_000_000, "ours": ours}));
+                    "max_size": gigabytes * 1_000_000_000, "ours": ours}),
+                );
             }
         }
     }
-    let verdicts = ask(&worker, "plan", &worker.sandbox.write("cases.json", json!(cases).to_string()));
+    let verdicts =
+        ask(&worker, "plan", &worker.sandbox.write("cases.json", json!(cases).to_string()));
     assert_eq!((cases.len(), verdicts.len()), (252, 252));
     for (case, verdict) in cases.iter().zip(verdicts) {
         assert!(case["ours"] == verdict["config"], "{case}\nsbctl has {}", verdict["config"]);

@@ -29,7 +29,10 @@ fn it_writes_what_the_dry_run_printed_and_leaves_the_host_alone() {
     expect(worker.configure("--max-lvol 10 --owner blue"), 0, &["1-2,4-7", SECOND, "Wrote"]);
     assert_eq!([worker.read(CONFIG), worker.read(TWIN)], [expected.clone(), expected]);
     assert_eq!(worker.state(TWIN).metadata().unwrap().permissions().mode() & 0o777, 0o444);
-    assert_eq!(worker.read(RECORD), serde_json::from_str::<Value>(&fixture("record-v1.json")).unwrap());
+    assert_eq!(
+        worker.read(RECORD),
+        serde_json::from_str::<Value>(&fixture("record-v1.json")).unwrap()
+    );
     assert_eq!(worker.read("system_info")["0"]["nvmes"], json!([FIRST, SECOND]));
     assert_eq!(worker.host.snapshot(), host);
 }
@@ -62,8 +65,15 @@ fn all_bad_settings_come_in_one_go_and_change_nothing() {
     let files = worker.files();
     let flags = "--max-lvol 76 --max-size 1X --nodes-per-socket 3 --sockets-to-use 0,0 \
                  --size-range 2T-1T --pci-allowed 01:00.0 --pci-blocked 02:00.0 --blk-serials A";
-    let complaints =
-        ["1 to 75", "--max-size", "1 to 2", "each socket once", "MIN below MAX", "each other", "need --lblk"];
+    let complaints = [
+        "1 to 75",
+        "--max-size",
+        "1 to 2",
+        "each socket once",
+        "MIN below MAX",
+        "each other",
+        "need --lblk",
+    ];
     expect(worker.configure(flags), 2, &complaints);
     expect(worker.configure("--pci-allowed 01:00"), 2, &["--max-lvol", "expected a PCI address"]);
     assert_eq!(worker.files(), files);
@@ -75,7 +85,11 @@ fn a_host_that_cannot_hold_the_slots_is_a_failure() {
     expect(worker.configure("--max-lvol 10"), 1, &["no drive that can be used"]);
     worker.drive(1);
     expect(worker.configure("--max-lvol 10 --sockets-to-use 0,1"), 1, &["no socket 1, only 0"]);
-    expect(worker.configure("--max-lvol 10 --nodes-per-socket 2"), 1, &["no drive is left for slot 1"]);
+    expect(
+        worker.configure("--max-lvol 10 --nodes-per-socket 2"),
+        1,
+        &["no drive is left for slot 1"],
+    );
     worker.host.cpus(1, 5, 1);
     expect(worker.configure("--max-lvol 10"), 1, &["needs 6 CPUs, and this has 5"]);
     worker.host.cpus(1, 4, 2).write("/sys/devices/system/cpu/online", "0-6");

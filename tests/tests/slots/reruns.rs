@@ -49,8 +49,8 @@ fn a_failure_sets_the_earlier_file_aside_and_a_later_run_knows_its_drives() {
 
     expect(worker.configure(wrong), 1, &["no socket 3", "set aside as"]);
     assert!([CONFIG, TWIN, RECORD].iter().all(|name| !worker.state(name).exists()));
-    assert_eq!(worker.set_aside(), [earlier.clone()]);
     assert_eq!(worker.configure("--max-lvol 10 --json").json(), earlier);
+    assert_eq!(worker.set_aside(), [earlier]);
 }
 
 #[test]
@@ -61,9 +61,14 @@ fn failing_to_set_the_file_aside_is_fatal() {
     let folder = worker.state("").display().to_string();
     worker.sandbox.cover(&folder);
     files.iter().for_each(|(name, text)| worker.write(name, text));
-    run(worker.sandbox.command("mount").args(["--no-mtab", "-o", "remount,nr_inodes=5", &folder])).success();
+    run(worker.sandbox.command("mount").args(["--no-mtab", "-o", "remount,nr_inodes=5", &folder]))
+        .success();
 
-    expect(worker.configure("--max-lvol 10 --sockets-to-use 3"), 1, &["no socket 3", "cannot be set aside"]);
+    expect(
+        worker.configure("--max-lvol 10 --sockets-to-use 3"),
+        1,
+        &["no socket 3", "cannot be set aside"],
+    );
     expect(worker.configure("--max-lvol 20"), 1, &["cannot be set aside"]);
     assert_eq!(worker.files(), files);
     run(worker.sandbox.command("umount").args(["--no-mtab", &folder])).success();
@@ -74,7 +79,9 @@ fn nothing_changes_while_an_instance_lives() {
     let (worker, drives) = Worker::configured();
     let files = worker.files();
     let assert_untouched = |evidence| {
-        for flags in ["--max-lvol 20 --force --yes", "--max-lvol 10 --sockets-to-use 3", "--upgrade"] {
+        for flags in
+            ["--max-lvol 20 --force --yes", "--max-lvol 10 --sockets-to-use 3", "--upgrade"]
+        {
             expect(worker.configure(flags), 0, &["warning: SPDK is running", evidence]);
         }
         expect(worker.configure("--max-lvol 10 --owner green"), 1, &["belongs to \"default\""]);

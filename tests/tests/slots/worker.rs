@@ -105,7 +105,8 @@ impl Worker {
 
     /// The configs that were set aside, oldest first.
     pub fn set_aside(&self) -> Vec<Value> {
-        let names = self.files().into_keys().filter(|it| it.starts_with("sn_config_file.set-aside-"));
+        let names =
+            self.files().into_keys().filter(|it| it.starts_with("sn_config_file.set-aside-"));
         names.map(|name| self.read(&name)).collect()
     }
 

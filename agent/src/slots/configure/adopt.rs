@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure};
 
-
 use super::Run;
 use super::liveness::Liveness;
 use crate::slots::config::Config;
@@ -68,9 +67,11 @@ fn check_drives(
     let mut drives = BTreeMap::new();
 
     let named = selector.named_controllers(filters);
-    for (address, controller) in config.drives().filter_map(|it| Some((it, survey.controller(it)?))) {
+    for (address, controller) in config.drives().filter_map(|it| Some((it, survey.controller(it)?)))
+    {
         let id = controller.pci.to_string();
-        let identity = Identity { chosen_as: names_of(&named, &id), ..selector.identify(controller) };
+        let identity =
+            Identity { chosen_as: names_of(&named, &id), ..selector.identify(controller) };
         let passes = match named.is_empty() {
             true => kind_mismatch(filters, &identity).is_none(),
             false => !identity.chosen_as.is_empty(),
@@ -84,7 +85,9 @@ fn check_drives(
     }
 
     let named = selector.named_block_devices(filters);
-    for (entry, device) in config.block_entries().filter_map(|it| Some((it, survey.block_device(it)?))) {
+    for (entry, device) in
+        config.block_entries().filter_map(|it| Some((it, survey.block_device(it)?)))
+    {
         let mut chosen_as = names_of(&named, &device.serial);
         // simplyblock's split gives both parts new ids, and leaves the old name with none.
         if chosen_as.is_empty() && device.partuuid.is_some() {

@@ -35,12 +35,22 @@ impl fmt::Display for Step {
         let (Self::Format { drive, .. } | Self::Split { drive, .. }) = self;
         let serial = drive.identity.serial.as_deref().unwrap_or("serial unknown");
         match self {
-            Self::Format { address, .. } => write!(f, "wipe {address} ({serial}) and format it to 4K"),
+            Self::Format { address, .. } => {
+                write!(f, "wipe {address} ({serial}) and format it to 4K")
+            }
             Self::Split { name, bytes, .. } => {
-                write!(f, "wipe {name} ({serial}) and split a journal of {} off it", HumanBytes(*bytes))
+                write!(
+                    f,
+                    "wipe {name} ({serial}) and split a journal of {} off it",
+                    HumanBytes(*bytes)
+                )
             }
         }?;
-        if drive.foreign.is_empty() { Ok(()) } else { write!(f, "; it has {}", drive.foreign.join(", ")) }
+        if drive.foreign.is_empty() {
+            Ok(())
+        } else {
+            write!(f, "; it has {}", drive.foreign.join(", "))
+        }
     }
 }
 
@@ -50,15 +60,22 @@ impl Run<'_> {
     }
 
     /// Takes the steps, and plans again with the drives as they then are.
-    pub(super) fn take_steps(&self, inputs: &Inputs, proposal: &mut Proposal) -> anyhow::Result<()> {
+    pub(super) fn take_steps(
+        &self,
+        inputs: &Inputs,
+        proposal: &mut Proposal,
+    ) -> anyhow::Result<()> {
         let Proposal { config, selection, steps, topology, interfaces } = proposal;
         let outcome = steps.iter().enumerate().try_for_each(|(number, step)| {
             self.console.progress(number, steps.len(), Some(step));
             self.require_same_drive(step)?;
             match step {
-                Step::Format { drive, address } => self.drives().format_4k(*address, drive.claim, &|_| ()),
+                Step::Format { drive, address } => {
+                    self.drives().format_4k(*address, drive.claim, &|_| ())
+                }
                 Step::Split { drive, name, bytes } => {
-                    let parts = self.drives().split_for_journal(name, drive.claim, *bytes, &|_| ())?;
+                    let parts =
+                        self.drives().split_for_journal(name, drive.claim, *bytes, &|_| ())?;
                     selection.put_parts(drive, parts.each_ref().map(block_entry));
                     Ok(())
                 }
@@ -82,7 +99,10 @@ impl Run<'_> {
                 (drive, device.map(|device| device.serial))
             }
         };
-        ensure!(found.is_none() || found == drive.identity.serial, "cannot {step}: it is another drive now");
+        ensure!(
+            found.is_none() || found == drive.identity.serial,
+            "cannot {step}: it is another drive now"
+        );
         Ok(())
     }
 
@@ -91,7 +111,9 @@ impl Run<'_> {
         let mut failures = Vec::new();
         for (socket, need) in hugepage_need(config) {
             match self.drives().reserve_hugepages(socket, need) {
-                Ok(pool) => self.console.say(&format!("Socket {socket} has {} hugepages.", pool.total)),
+                Ok(pool) => {
+                    self.console.say(&format!("Socket {socket} has {} hugepages.", pool.total))
+                }
                 Err(error) => failures.push(format!("{error:#}")),
             }
         }
@@ -109,10 +131,11 @@ impl Run<'_> {
         }
         for module in SPDK_MODULES {
             let file = host.path(Path::new(MODULES_AT_BOOT).join(format!("{module}.conf")));
-            let loaded = capabilities::load_module(host, module).and_then(|()| match file.exists() {
-                true => Ok(()),
-                false => files::replace(&file, format!("{module}\n").as_bytes(), 0o644),
-            });
+            let loaded =
+                capabilities::load_module(host, module).and_then(|()| match file.exists() {
+                    true => Ok(()),
+                    false => files::replace(&file, format!("{module}\n").as_bytes(), 0o644),
+                });
             if let Err(error) = loaded {
                 self.console.warn(&format!("module {module}: {error:#}"));
             }

@@ -26,14 +26,16 @@ impl Run<'_> {
             (_, None) => snapshot.record().ok().flatten(),
         };
         let other_owner = record.as_ref().map(|record| &record.owner).filter(|owner| {
-            let is_stated = self.request.owner.is_some() || matches!(self.request.task, Task::Plan(_));
+            let is_stated =
+                self.request.owner.is_some() || matches!(self.request.task, Task::Plan(_));
             is_stated && *owner != self.owner()
         });
         let inputs = match &self.request.task {
             Task::Plan(inputs) => Some(&**inputs),
             Task::Upgrade => None,
         };
-        let is_ours = other_owner.is_none() && record.as_ref().is_some_and(|it| Some(&it.inputs) == inputs);
+        let is_ours =
+            other_owner.is_none() && record.as_ref().is_some_and(|it| Some(&it.inputs) == inputs);
         if is_ours && current.is_ok() {
             return Ok(Decision::Keep(current.ok()));
         }
@@ -42,7 +44,8 @@ impl Run<'_> {
         if let Some(owner) = other_owner
             && (liveness != Liveness::Idle || inputs.is_none())
         {
-            let objection = liveness.objection().map(|it| format!(", and {it}")).unwrap_or_default();
+            let objection =
+                liveness.objection().map(|it| format!(", and {it}")).unwrap_or_default();
             bail!("the config belongs to {owner:?}, not to {:?}{objection}", self.owner());
         }
 
@@ -57,7 +60,9 @@ impl Run<'_> {
             (Ok(_), None, _) if is_newer => "a newer spdk-agent wrote the config's record".into(),
             (Ok(stored), None, Some(inputs)) => match self.adoptable(stored, inputs, &liveness) {
                 Ok(record) => return Ok(Decision::Adopt(stored.config.clone(), record)),
-                Err(misfit) => format!("the config has no record, and cannot be adopted: {misfit:#}"),
+                Err(misfit) => {
+                    format!("the config has no record, and cannot be adopted: {misfit:#}")
+                }
             },
         };
 
@@ -84,7 +89,9 @@ impl Run<'_> {
 
     pub(super) fn warn_of_misfits(&self, stored: &Stored) {
         match Survey::for_config(&self.request.settings.host, &stored.config) {
-            Ok(survey) => survey.problems(stored).iter().for_each(|it| self.console.warn(&it.message)),
+            Ok(survey) => {
+                survey.problems(stored).iter().for_each(|it| self.console.warn(&it.message))
+            }
             Err(error) => self.console.warn(&format!("cannot check the host: {error}")),
         }
     }

@@ -27,7 +27,8 @@ impl Run<'_> {
         let Some((chosen, whole)) = smallest.filter(|_| !has_journal) else { return Ok(None) };
 
         let total = entries().fold(0, |total, (_, entry)| entry.size.saturating_add(total));
-        let bytes = (total.saturating_mul(percent) / 100).max(SMALLEST_JOURNAL).next_multiple_of(ALIGNMENT);
+        let bytes =
+            (total.saturating_mul(percent) / 100).max(SMALLEST_JOURNAL).next_multiple_of(ALIGNMENT);
         self.drives().check_split(&whole.name, bytes)?;
         // On a real disk that check has the last word: it knows a journal from an interrupted run.
         ensure!(
@@ -37,7 +38,10 @@ impl Run<'_> {
         );
         let data = BlockEntry {
             name: NOT_YET.into(),
-            serial: format!("{}-part-{NOT_YET}", whole.parent_serial.as_deref().unwrap_or_default()),
+            serial: format!(
+                "{}-part-{NOT_YET}",
+                whole.parent_serial.as_deref().unwrap_or_default()
+            ),
             by_id: None,
             partuuid: Some(NOT_YET.into()),
             size: whole.size.saturating_sub(bytes).max(ALIGNMENT),
@@ -56,11 +60,13 @@ impl Selection {
     pub(super) fn put_parts(&mut self, whole: &Chosen, [journal, data]: [BlockEntry; 2]) {
         let replaced = [whole.entry.id(), &journal.serial, &data.serial];
         self.chosen.retain(|it| {
-            !replaced.contains(&it.entry.id()) && it.entry.block().is_none_or(|it| it.name != NOT_YET)
+            !replaced.contains(&it.entry.id())
+                && it.entry.block().is_none_or(|it| it.name != NOT_YET)
         });
         for entry in [BlockEntry { journal: Some(true), ..journal }, data] {
             let mut part = whole.clone();
-            (part.identity.serial, part.identity.size) = (Some(entry.serial.clone()), Some(entry.size));
+            (part.identity.serial, part.identity.size) =
+                (Some(entry.serial.clone()), Some(entry.size));
             part.entry = Entry::Block(Box::new(entry));
             self.chosen.push(part);
         }

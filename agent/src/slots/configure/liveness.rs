@@ -39,7 +39,9 @@ pub async fn of_sockets(run_dir: &Path) -> Liveness {
     let entries = match run_dir.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(entries) => entries,
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        Err(error) => return Liveness::Unknown(format!("cannot list {}: {error}", run_dir.display())),
+        Err(error) => {
+            return Liveness::Unknown(format!("cannot list {}: {error}", run_dir.display()));
+        }
     };
     for entry in entries {
         let socket = entry.path().join("spdk.sock");

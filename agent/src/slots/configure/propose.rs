@@ -7,8 +7,8 @@ use probes::memory::Memory;
 use probes::usage::Usage;
 use probes::{Host, net};
 
-use super::apply::Step;
 use super::Run;
+use super::apply::Step;
 use crate::devices::Claim;
 use crate::slots::config::Config;
 use crate::slots::layout::Topology;
@@ -28,7 +28,11 @@ pub struct Proposal {
 }
 
 impl Run<'_> {
-    pub(super) fn propose(&self, inputs: &Inputs, earlier: Option<&Stored>) -> anyhow::Result<Proposal> {
+    pub(super) fn propose(
+        &self,
+        inputs: &Inputs,
+        earlier: Option<&Stored>,
+    ) -> anyhow::Result<Proposal> {
         let host = &self.request.settings.host;
         let survey = Survey::read(host, inputs.filters.lblk)?;
         let (topology, interfaces) = (survey.topology(), interfaces(host)?);
@@ -41,7 +45,8 @@ impl Run<'_> {
         let planned = self.steps(inputs, &selector, &mut selection).and_then(|steps| {
             Ok((plan(inputs, &topology, &interfaces, &selection.entries())?, steps))
         });
-        let (config, steps) = planned.inspect_err(|_| self.console.show_plan(None, &selection.skipped, &[]))?;
+        let (config, steps) =
+            planned.inspect_err(|_| self.console.show_plan(None, &selection.skipped, &[]))?;
 
         self.console.show_plan(Some(&config), &selection.skipped, &steps);
         sibling_warning(&survey.cpus).inspect(|warning| self.console.warn(warning));
@@ -81,7 +86,8 @@ impl Run<'_> {
         for chosen in selection.chosen.iter().filter(|_| self.request.force) {
             let address = chosen.entry.id();
             if chosen.claim == Claim::Ours && may_hold_volumes {
-                self.console.warn(&format!("{address} is not formatted: it was in the config before"));
+                self.console
+                    .warn(&format!("{address} is not formatted: it was in the config before"));
             } else {
                 steps.push(Step::Format { drive: chosen.clone(), address: address.parse()? });
             }

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, ensure};
 use probes::PciAddress;
 
-
 use super::Run;
 use super::propose::interfaces;
 use crate::slots::config::{Config, Slot};
@@ -33,7 +32,8 @@ impl Run<'_> {
 
         self.console.show_plan(Some(&config), &[], &[]);
         for edit in lost_edits(&written.config, &edited, &config)? {
-            self.console.warn(&format!("only masks, drives and interfaces are adopted, not that {edit}"));
+            self.console
+                .warn(&format!("only masks, drives and interfaces are adopted, not that {edit}"));
         }
         self.warn_of_size(&config);
         if !self.request.dry_run {
@@ -92,7 +92,9 @@ fn vet(selector: &Selector<'_>, config: &Config) -> anyhow::Result<BTreeMap<Stri
         let device = entry.and_then(|entry| selector.survey.block_device(entry));
         let chosen = match (device, selector.survey.controller(id)) {
             (Some(device), _) => selector.vet_block(device, named),
-            (None, Some(it)) => selector.vet_nvme(it, Identity { chosen_as: named, ..selector.identify(it) }),
+            (None, Some(it)) => {
+                selector.vet_nvme(it, Identity { chosen_as: named, ..selector.identify(it) })
+            }
             (None, None) => Err(anyhow::anyhow!("this host has no such drive")),
         };
         let identity = chosen.with_context(|| format!("cannot use {id}"))?.identity;
@@ -106,7 +108,10 @@ fn vet(selector: &Selector<'_>, config: &Config) -> anyhow::Result<BTreeMap<Stri
 /// The edits that `merged` does not have.
 fn lost_edits(written: &Config, edited: &Config, merged: &Config) -> anyhow::Result<Vec<String>> {
     let since_written = |config: &Config| {
-        anyhow::Ok(json::differences(&serde_json::to_value(written)?, &serde_json::to_value(config)?))
+        anyhow::Ok(json::differences(
+            &serde_json::to_value(written)?,
+            &serde_json::to_value(config)?,
+        ))
     };
     let (mut edits, adopted) = (since_written(edited)?, since_written(merged)?);
     let is_respelled = |edit: &str| [".cpu_mask ", ".ssd_pcis "].iter().any(|it| edit.contains(it));

@@ -50,8 +50,9 @@ fn roles_text(roles: &Roles) -> String {
 
 #[test]
 fn layouts_roles_and_memory_are_those_of_simplyblocks_tool() {
-    let hosts: [(u32, u32, bool, usize, &[i32], u64); 8] = [
-        (1, 6, false, 1, &[0], 10),
+    // Sockets, CPUs, SMT, slots per socket, the drives' sockets, and max_lvol.
+    let hosts = [
+        (1, 6, false, 1, &[0][..], 10),
         (1, 8, false, 1, &[0, 0], 10),
         (1, 8, true, 1, &[0, 0], 75),
         (1, 16, true, 1, &[0, 0], 20),

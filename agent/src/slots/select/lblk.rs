@@ -51,7 +51,8 @@ impl Selector<'_> {
         let earlier = earlier.find(|entry| entry.serial == device.serial);
         let claim = self.claim(earlier.is_some(), !chosen_as.is_empty());
         let foreign = self.admit([&device.name], claim)?;
-        let entry = BlockEntry { journal: earlier.and_then(|it| it.journal), ..block_entry(device) };
+        let entry =
+            BlockEntry { journal: earlier.and_then(|it| it.journal), ..block_entry(device) };
         Ok(Chosen {
             entry: Entry::Block(Box::new(entry)),
             socket: socket_of(device),
@@ -70,7 +71,8 @@ impl Selector<'_> {
     pub fn named_block_devices(&self, filters: &Filters) -> BTreeMap<String, Vec<String>> {
         let devices = || self.survey.block_devices.iter();
         let by_link = |link: &str| Some(self.linked(link)?.serial.clone());
-        let by_serial = |serial: &str| Some(devices().find(|it| it.serial == serial)?.serial.clone());
+        let by_serial =
+            |serial: &str| Some(devices().find(|it| it.serial == serial)?.serial.clone());
         let mut named = self.resolve(filters, |filters| &filters.blk_names, by_link);
         named.extend(self.resolve(filters, |filters| &filters.blk_serials, by_serial));
         named
@@ -103,7 +105,10 @@ impl Selector<'_> {
                 (Some(serials), _) if !serials.is_empty() && serials.iter().all(is_present) => {}
                 (_, Some(device)) => selection.refusals.push(format!(
                     "{name} is a kernel name, which a reboot may give to another device; use {}",
-                    device.by_id_paths.first().unwrap_or(&format!("--blk-serials {}", device.serial))
+                    device
+                        .by_id_paths
+                        .first()
+                        .unwrap_or(&format!("--blk-serials {}", device.serial))
                 )),
                 (Some(_), None) => selection.refusals.push(absent),
                 (None, None) if self.linked(name).is_none() => {
@@ -122,9 +127,11 @@ impl Selection {
         for (at, entry) in entries.iter().enumerate() {
             let BlockEntry { name, serial, parent_serial, .. } = entry;
             if let Some(twin) = entries[..at].iter().find(|other| other.serial == *serial) {
-                self.refusals.push(format!("{} and {name} have the same serial, {serial}", twin.name));
+                self.refusals
+                    .push(format!("{} and {name} have the same serial, {serial}", twin.name));
             }
-            if let Some(disk) = entries.iter().find(|it| Some(&it.serial) == parent_serial.as_ref()) {
+            if let Some(disk) = entries.iter().find(|it| Some(&it.serial) == parent_serial.as_ref())
+            {
                 self.refusals.push(format!("name either {} or its partition {name}", disk.name));
             }
             if serial.starts_with("SYN-") {

@@ -11,7 +11,6 @@ pub use nvme::kind_mismatch;
 use probes::usage::{Usage, Verdict};
 use probes::{Host, block, signatures};
 
-
 use super::config::{Config, Socket};
 use super::plan::{Entry, Near};
 use super::record::{Filters, Identity, Inputs};
@@ -110,7 +109,8 @@ impl Selector<'_> {
     ) -> anyhow::Result<Vec<String>> {
         let mut foreign = Vec::new();
         for name in volumes.into_iter().filter(|_| claim != Claim::Ours) {
-            let disk = block::disk_of(self.host, name)?.with_context(|| format!("{name} is gone"))?;
+            let disk =
+                block::disk_of(self.host, name)?.with_context(|| format!("{name} is gone"))?;
             let volume = disk.partition(name).map_or(&disk.volume, |it| &it.volume);
             foreign.extend(signatures::foreign(self.host, &disk, volume)?);
         }
@@ -137,7 +137,9 @@ impl Selection {
     fn note(&mut self, drive: String, is_named: bool, verdict: anyhow::Result<Chosen>) {
         match verdict {
             Ok(chosen) => self.chosen.push(chosen),
-            Err(reason) if is_named => self.refusals.push(format!("cannot use {drive}: {reason:#}")),
+            Err(reason) if is_named => {
+                self.refusals.push(format!("cannot use {drive}: {reason:#}"))
+            }
             Err(reason) => self.skip(drive, format!("{reason:#}")),
         }
     }

@@ -81,7 +81,9 @@ impl Selector<'_> {
         if !controller.namespaces.is_empty() {
             return Ok(identity);
         }
-        if let Some(driver) = controller.driver.as_ref().filter(|_| !controller.is_bound_to_kernel()) {
+        if let Some(driver) =
+            controller.driver.as_ref().filter(|_| !controller.is_bound_to_kernel())
+        {
             ensure!(
                 !identity.chosen_as.is_empty(),
                 "someone bound it to {driver}; to use it anyway, name it in --pci-allowed"
@@ -122,10 +124,14 @@ impl Selector<'_> {
             (!filters.nvme_devices.is_empty(), "--nvme-devices"),
         ];
         let given = Vec::from_iter(given.iter().filter(|(given, _)| *given).map(|(_, flag)| flag));
-        let overruled = given.iter().skip(1).map(|it| format!("{it} is ignored beside {}", given[0]));
-        let present = BTreeSet::from_iter(self.survey.controllers.iter().map(|it| it.pci.to_string()));
+        let overruled =
+            given.iter().skip(1).map(|it| format!("{it} is ignored beside {}", given[0]));
+        let present =
+            BTreeSet::from_iter(self.survey.controllers.iter().map(|it| it.pci.to_string()));
         let absent = filters.pci_blocked.difference(&present);
-        overruled.chain(absent.map(|it| format!("--pci-blocked: this host has no NVMe drive {it}"))).collect()
+        overruled
+            .chain(absent.map(|it| format!("--pci-blocked: this host has no NVMe drive {it}")))
+            .collect()
     }
 }
 

@@ -154,10 +154,13 @@ impl Store {
 
     /// The newest valid config among those that were set aside.
     pub fn last_set_aside(&self) -> Option<Stored> {
-        let names = self.folder.read_dir().ok()?.flatten().flat_map(|it| it.file_name().into_string());
+        let names =
+            self.folder.read_dir().ok()?.flatten().flat_map(|it| it.file_name().into_string());
         let suffixes = names.filter_map(|name| Some(name[name.find(SET_ASIDE)?..].to_owned()));
         BTreeSet::from_iter(suffixes).iter().rev().find_map(|suffix| {
-            let copy = |name| Some((name, std::fs::read(self.folder.join(format!("{name}{suffix}"))).ok()?));
+            let copy = |name| {
+                Some((name, std::fs::read(self.folder.join(format!("{name}{suffix}"))).ok()?))
+            };
             let contents = NAMES.into_iter().filter_map(copy).collect();
             Snapshot { folder: self.folder.clone(), contents }.last_valid()
         })
@@ -263,7 +266,8 @@ impl Locked {
     pub fn keep_copies(&self) -> anyhow::Result<Option<PathBuf>> {
         let Snapshot { folder, contents } = &self.snapshot;
         let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        let copy_of = |name| folder.join(format!("{name}{SET_ASIDE}{}", time.replace([':', '-'], "")));
+        let copy_of =
+            |name| folder.join(format!("{name}{SET_ASIDE}{}", time.replace([':', '-'], "")));
         for (name, content) in contents {
             ensure!(!copy_of(name).exists(), "{} exists already", copy_of(name).display());
             files::replace(&copy_of(name), content, 0o444)?;
