@@ -1,16 +1,46 @@
 //! `spdk-agent devices`
 
-use crate::settings::Setting;
+mod operations;
+mod ownership;
+mod report;
+
+use anyhow::ensure;
+
+use super::BadUsage;
+use super::output::{print, print_json};
+use crate::host::HostSettings;
+use crate::settings::{Flags, Setting, Settings};
+use operations::Operation;
+use report::Report;
 
 #[derive(clap::Args)]
-pub struct Devices {}
+#[command(after_help = "Without a command it only reports, and changes nothing.")]
+// The settings count on either side of a command.
+#[command(mut_args = |flag| { let is_setting = flag.get_id() != "json"; flag.global(is_setting) })]
+pub struct Devices {
+    /// Print JSON, with all that is known
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Flags<HostSettings>,
+    #[command(subcommand)]
+    operation: Option<Operation>,
+}
 
 impl Devices {
     pub fn settings() -> Vec<&'static Setting> {
-        Vec::new()
+        HostSettings::declared()
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        anyhow::bail!("this command is not built yet")
+        let Self { json, settings, operation } = self;
+        let settings = settings.resolve()?;
+        if let Some(operation) = operation {
+            ensure!(!json, BadUsage("--json is for the report, and takes no command".into()));
+            return tokio::task::spawn_blocking(move || operation.execute(&settings)).await?;
+        }
+        let report = tokio::task::spawn_blocking(move || Report::read(&settings)).await??;
+        report.unknown.iter().for_each(|cause| eprintln!("warning: {cause}"));
+        if json { print_json(&report) } else { print(report.render()) }
     }
 }

@@ -8,7 +8,7 @@ use probes::block::{self, Access, Disk};
 use probes::nvme::{Controller, KERNEL_DRIVER};
 use probes::{PciAddress, pci};
 
-use super::driver::{BindOptions, choose};
+use super::driver::{BindOptions, Choice, choose};
 use super::guard::{Lock, Permit};
 use super::ioctl::Admin;
 use super::{Claim, Drives, Target, patiently, set};
@@ -31,6 +31,16 @@ impl Binding {
 }
 
 impl Drives {
+    /// Whether [`Drives::bind_to_spdk`] would be refused, with nothing changed.
+    pub fn check_bind(
+        &self,
+        address: PciAddress,
+        claim: Claim,
+        options: &BindOptions,
+    ) -> anyhow::Result<()> {
+        self.plan_bind(&self.controller(address)?, claim, options).map(drop)
+    }
+
     /// Hands a drive to SPDK, and returns its driver. Nothing is written if it is there already.
     pub fn bind_to_spdk(
         &self,
@@ -41,11 +51,9 @@ impl Drives {
         let target = Target::Controller(address);
         let lock = self.lock(&target)?;
         let controller = self.controller(address)?;
-        if options.are_met_by(&controller) {
+        let Some(choice) = self.plan_bind(&controller, claim, options)? else {
             return Ok(controller.driver.unwrap_or_default());
-        }
-        self.check(&target, claim)?;
-        let choice = choose(&self.host, &controller, options)?;
+        };
         if claim == Claim::Chosen || controller.is_bound_to_kernel() {
             self.inspect_locked(&lock, address, claim)?;
         }
@@ -75,6 +83,20 @@ impl Drives {
     /// An idle drive that has another driver, or none, is lent to the kernel for the look.
     pub fn inspect(&self, address: PciAddress, claim: Claim) -> anyhow::Result<Controller> {
         self.inspect_locked(&self.lock(&Target::Controller(address))?, address, claim)
+    }
+
+    /// The driver to move the drive to, unless it is bound as asked.
+    fn plan_bind(
+        &self,
+        controller: &Controller,
+        claim: Claim,
+        options: &BindOptions,
+    ) -> anyhow::Result<Option<Choice>> {
+        if options.are_met_by(controller) {
+            return Ok(None);
+        }
+        self.check(&Target::Controller(controller.pci), claim)?;
+        choose(&self.host, controller, options).map(Some)
     }
 
     fn bind_to_kernel_locked(&self, lock: &Lock, address: PciAddress) -> anyhow::Result<()> {

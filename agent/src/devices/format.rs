@@ -45,11 +45,14 @@ impl Drives {
         let permit = self.admit(lock, &target, claim, Access::Write)?;
         let (disk, controller) = (permit.disk()?, self.controller(address)?);
         let cannot = || format!("cannot format {address}");
-        let is_needed = disk.sector_size != SECTOR_SIZE;
+        // The kernel shows a namespace as empty if it cannot use its format.
+        let is_needed = disk.sector_size != SECTOR_SIZE || disk.size == 0;
         let plan =
             is_needed.then(|| self.plan_format(&controller)).transpose().with_context(cannot)?;
 
-        self.wipe_disk(&permit, disk, progress)?;
+        if disk.size > 0 {
+            self.wipe_disk(&permit, disk, progress)?;
+        }
         let Some((admin, nsid, lba_format)) = plan else { return Ok(()) };
         progress(&format!("formatting {}", disk.name));
         admin.format(nsid, lba_format).with_context(cannot)?;

@@ -1,0 +1,155 @@
+//! Signatures, wiping and partition tables, with plain files as the devices.
+
+use std::fs;
+use std::io::Write;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use spdk_agent_tests::fake_host::FakeDisk;
+use spdk_agent_tests::run;
+
+use crate::rig::{MIB, Rig, SIZE, assert_has};
+
+const ZFS: &[u8] = &0x00ba_b10c_u64.to_le_bytes();
+const MD: &[u8] = &0xa92b_4efc_u32.to_le_bytes();
+
+fn foreign(rig: &Rig) -> Value {
+    rig.report()["devices"][0]["foreign"].take()
+}
+
+/// Runs a program on the disk's node, with `input`.
+fn apply(rig: &Rig, disk: &FakeDisk, program: &str, input: &str) {
+    let mut command = rig.sandbox.command(program);
+    command.arg("-q").arg(disk.node());
+    let mut child = command.stdin(Stdio::piped()).spawn().expect("run `make setup`");
+    child.stdin.take().expect("a pipe").write_all(input.as_bytes()).expect("feed a program");
+    assert!(child.wait().expect("wait for a program").success());
+}
+
+fn sfdisk(rig: &Rig, disk: &FakeDisk) -> Value {
+    let finished = run(rig.sandbox.command("sfdisk").arg("--json").arg(disk.node()));
+    assert_eq!(finished.stderr, "");
+    finished.json()["partitiontable"].take()
+}
+
+#[test]
+fn someone_elses_signature_needs_force_and_is_gone_after_a_wipe() {
+    let marks: [(&str, u64, &[u8]); 10] = [
+        ("ZFS", 135 << 10, ZFS),
+        ("ZFS", SIZE - 1024, ZFS),
+        ("md RAID", 4096, MD),
+        ("md RAID", SIZE - 8192, MD),
+        ("md RAID", SIZE - 65536, MD),
+        ("LVM", 512, b"LABELONE"),
+        ("Ceph", 0, b"bluestore block device\n"),
+        ("LUKS", 4 * MIB, b"SKUL\xba\xbe"),
+        ("XFS", 0, b"XFSB"),
+        ("btrfs", 65600, b"_BHRfS_M"),
+    ];
+    let (rig, _, disk) = Rig::with_drive();
+    for (format, offset, magic) in marks {
+        disk.content(offset, magic);
+        let finding = format!("a signature of {format} on nvme0n1");
+        rig.assert_refused("bind 01:00.0", &finding);
+        rig.assert_refused("wipe nvme0n1 --yes", &finding);
+        rig.devices("wipe /dev/nvme0n1 --yes --force").success();
+        assert_eq!(foreign(&rig), json!([]));
+    }
+}
+
+#[test]
+fn what_real_tools_write_is_seen_and_wiped() {
+    for (program, input, finding) in [
+        ("mkfs.ext4", "", "a signature of ext4 on nvme0n1"),
+        ("mkswap", "", "a signature of swap on nvme0n1"),
+        ("sfdisk", "label: gpt\n,1M", "GPT partition 1 on nvme0n1"),
+        ("sfdisk", "label: dos\n,1M", "MBR partition 1 on nvme0n1"),
+    ] {
+        let (rig, _, disk) = Rig::with_drive();
+        apply(&rig, &disk, program, input);
+        assert_eq!(foreign(&rig), json!([finding]));
+        rig.devices("wipe nvme0n1 --yes --force").success();
+        assert_eq!(run(rig.sandbox.command("wipefs").arg(disk.node())).success(), "");
+    }
+}
+
+#[test]
+fn a_gpt_counts_by_its_backup_alone() {
+    let (rig, _, disk) = Rig::with_drive();
+    apply(&rig, &disk, "sfdisk", "label: gpt\n,1M");
+    disk.content(0, &[0; 32768]);
+    assert_eq!(foreign(&rig), json!(["GPT partition 1 on nvme0n1"]));
+}
+
+#[test]
+fn our_layout_is_not_foreign_unless_someone_put_a_file_system_in_it() {
+    let (rig, _, disk) = Rig::with_drive();
+    disk.node();
+    rig.devices("partition nvme0n1 --jm-percent 25 --partitions 2 --partition-percent 25 --yes")
+        .success();
+    let table = sfdisk(&rig, &disk);
+    let kind = "6527994E-2C5A-4EEC-9613-8F5944074E8B";
+    for (index, (name, start, size)) in
+        [("journal", 1, 15), ("part1", 16, 16), ("part2", 32, 16)].into_iter().enumerate()
+    {
+        let expected =
+            json!({"name": name, "start": start * 2048, "size": size * 2048, "type": kind});
+        assert_has(&table["partitions"][index], expected);
+    }
+
+    let journal = disk.partition(1, MIB, 15 * MIB);
+    assert_eq!(foreign(&rig), json!([]));
+    let partuuid = table["partitions"][0]["uuid"].as_str().unwrap().to_lowercase();
+    assert_eq!(rig.report()["block_devices"][1]["serial"], format!("S0-part-{partuuid}"));
+    rig.devices("partition nvme0n1 --jm-percent 25 --partitions 2 --partition-percent 25 --yes")
+        .success();
+    assert_eq!(sfdisk(&rig, &disk), table);
+
+    journal.content(0, b"XFSB");
+    disk.partition(4, 50 * MIB, MIB);
+    assert_eq!(foreign(&rig), json!(["a signature of XFS on nvme0n1p1", "partition nvme0n1p4"]));
+    rig.assert_refused("partition nvme0n1p1 --yes --force", "is a partition of nvme0n1");
+
+    rig.devices("delete-partitions 01:00.0 --yes --force").success();
+    let table = sfdisk(&rig, &disk);
+    assert_eq!((&table["label"], &table["partitions"]), (&json!("gpt"), &Value::Null));
+}
+
+#[test]
+fn nothing_is_destroyed_without_a_yes() {
+    let (rig, _, disk) = Rig::with_drive();
+    disk.content(0, b"XFSB");
+    rig.assert_refused("wipe nvme0n1 --force", "give --yes");
+    for (answer, start) in [("no\n", b"XFSB"), ("yes\n", &[0; 4])] {
+        let input = fs::File::open(rig.sandbox.write("answer", answer)).unwrap();
+        let output = rig.command("devices", "wipe nvme0n1 --force").stdin(input).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("nvme0n1, serial S0, 67.11 MB"));
+        assert_eq!(output.status.success(), answer == "yes\n");
+        assert_eq!(&fs::read(disk.node()).unwrap()[..4], start);
+    }
+}
+
+#[test]
+fn a_format_that_cannot_be_done_wipes_nothing() {
+    let (rig, controller, disk) = Rig::with_drive();
+    disk.content(0, b"XFSB");
+    rig.assert_refused("format 01:00.0 --force --yes", "cannot format 0000:01:00.0");
+    controller.namespace("nvme0n2", SIZE).node();
+    rig.assert_refused("delete-partitions 01:00.0 --force --yes", "has 2 namespaces");
+    disk.set("ro", "1");
+    rig.assert_refused("wipe nvme0n1 --force --yes", "nvme0n1 is read-only");
+}
+
+#[test]
+fn a_configured_drive_is_ours_whatever_is_on_it_but_another_in_its_place_is_not() {
+    let (rig, controller, disk) = Rig::with_drive();
+    rig.cpus(1, 8, 1);
+    controller.numa_node(-1);
+    run(&mut rig.command("configure", "--max-lvol 10")).success();
+    disk.content(0, b"XFSB");
+    assert_eq!(rig.report()["devices"][0]["configured"], true);
+    rig.devices("wipe nvme0n1 --yes").success();
+
+    disk.content(0, b"XFSB").set("device/serial", "OTHER");
+    rig.assert_refused("wipe nvme0n1 --yes", "someone else's data");
+}

@@ -1,0 +1,75 @@
+//! `configure`, hugepages and hot-plug.
+
+use serde_json::json;
+use spdk_agent_tests::qemu::{Disk, Guest};
+
+use super::{binding_of, devices, drive};
+use crate::rig::{assert_fails, assert_has};
+
+const CONFIG: &str = "/etc/simplyblock/sn_config_file";
+const CONFIGURE: &str = "spdk-agent configure --max-lvol 10 --sockets-to-use 0,1";
+
+pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
+    let [first, second] = ["A", "B"].map(|serial| guest.pci_address(serial));
+    devices(guest, &format!("bind {second}"));
+    let plan = guest.output(CONFIGURE);
+    for reason in ["refuses an exclusive open", "is swap", "is held by dm-0"] {
+        assert!(plan.contains(reason), "{plan}");
+    }
+    let config = guest.run(&format!("cat {CONFIG}")).json();
+    assert_has(
+        &config["nodes"][0],
+        json!({"socket": 0, "ssd_pcis": [first], "isolated": [1, 3, 4, 5]}),
+    );
+    assert_has(
+        &config["nodes"][1],
+        json!({"socket": 1, "ssd_pcis": [second], "isolated": [7, 9, 10, 11]}),
+    );
+    assert_eq!(binding_of(guest, &first), "nvme (null)");
+    assert_eq!(binding_of(guest, &second), "vfio-pci vfio-pci");
+
+    devices(guest, &format!("bind {first}"));
+    assert_eq!(guest.run(&format!("{CONFIGURE} --json")).json(), config);
+    devices(guest, &format!("format {second} --yes"));
+    assert_has(&drive(guest, "B"), json!({"driver": "vfio-pci", "sector_size": 4096}));
+    devices(guest, &format!("unbind {first} {second}"));
+}
+
+pub fn hugepages_are_reserved_per_node_and_read_back(guest: &mut Guest) {
+    let knob = |node| {
+        format!("/sys/devices/system/node/node{node}/hugepages/hugepages-2048kB/nr_hugepages")
+    };
+    let pools = format!("cat {} {}", knob(0), knob(1));
+    guest.output(&format!("echo 7 >{}", knob(0)));
+    devices(guest, "reserve-hugepages --node 1 --pages 100");
+    assert_eq!(guest.output(&pools), "7\n620");
+
+    // The machine has room for 1024 pages, but one node has not.
+    let short = guest.run("spdk-agent devices reserve-hugepages --node 1 --pages 600");
+    let got: u64 = guest.output(&format!("cat {}", knob(1))).parse().expect("a count");
+    assert_fails(
+        short,
+        &format!("shortfall of {} hugepages: 1024 wanted, {got} reserved", 1024 - got),
+    );
+    devices(guest, "reserve-hugepages --node 1 --pages 100");
+    assert_eq!(guest.output(&pools), "7\n620");
+}
+
+pub fn hot_plug_is_seen(guest: &mut Guest) {
+    guest.plug(&Disk::new("NEW"));
+    let address = guest.pci_address("NEW");
+    assert_has(&drive(guest, "NEW"), json!({"pci": address, "numa_node": null, "in_use": null}));
+    guest.output(&format!(
+        "spdk-agent configure --max-lvol 10 --pci-allowed {address} --state-dir /run/hot"
+    ));
+    devices(guest, &format!("bind {address}"));
+
+    guest.unplug("NEW");
+    assert_fails(guest.run("spdk-agent slots --state-dir /run/hot"), &address);
+    guest.plug(&Disk::new("OTHER"));
+    assert_fails(guest.run("spdk-agent slots --state-dir /run/hot"), "OTHER");
+
+    // What we noted of the first drive must not be taken for the second's.
+    guest.output(&format!("echo {address} >/sys/bus/pci/drivers/nvme/unbind"));
+    assert!(!devices(guest, "").contains("NEW"));
+}
