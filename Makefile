@@ -1,4 +1,4 @@
-.PHONY: build demo setup test lint bench
+.PHONY: build demo setup test lint bench dist
 
 # Builds target/debug/spdk-agent.
 build:
@@ -24,3 +24,9 @@ lint:
 bench: setup
 	cargo build --workspace --release --locked
 	cargo bench --workspace --locked $(or $(ARGS),--bench '*')
+
+# Builds a .deb and a tarball in target/dist.
+dist:
+	scripts/setup/package.sh
+	cargo build --workspace --release --all-features --locked
+	scripts/dist.sh "$${CARGO_TARGET_DIR:-target}/release/spdk-agent" "$${CARGO_TARGET_DIR:-target}/dist"

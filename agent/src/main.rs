@@ -3,8 +3,10 @@
 mod app;
 mod capabilities;
 mod cli;
+mod controller;
 mod daemon;
 mod devices;
+mod doctor;
 mod files;
 mod health;
 mod host;

@@ -2,9 +2,12 @@
 
 mod cleanup;
 mod configure;
+mod controller;
 mod demo;
 mod devices;
+mod doctor;
 mod health;
+mod manual;
 mod output;
 mod probe;
 mod proxy;
@@ -47,6 +50,10 @@ enum Command {
     Devices(devices::Devices),
     /// Show the configured slots, and whether the host still fits them
     Slots(slots::Slots),
+    /// Check this worker, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
+    /// Run the cluster part: notice silent agents, and free local volumes from fenced workers
+    Controller(controller::Controller),
     /// Remove this node's slices, Lease and conditions from Kubernetes
     Cleanup(cleanup::Cleanup),
     /// Make one call, over SPDK's socket or an agent's URL
@@ -58,6 +65,11 @@ enum Command {
     Health(health::CheckHealth),
     /// Run the SPDK simulator on a socket, for tests
     Simulator(simulator::RunSimulator),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: std::path::PathBuf },
 }
 
 const CREDENTIALS_HELP: &str =
@@ -72,6 +84,8 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
         ("devices", devices::Devices::settings()),
         ("slots", slots::Slots::settings()),
         ("cleanup", cleanup::Cleanup::settings()),
+        ("doctor", doctor::Doctor::settings()),
+        ("controller", controller::Controller::settings()),
         ("health", health::HealthSettings::declared()),
         ("rpc", rpc::RpcSettings::declared()),
         ("status", status::StatusSettings::declared()),
@@ -109,6 +123,10 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Rpc(command) => command.execute().await,
             Command::Status(command) => command.execute().await,
             Command::Health(command) => command.execute().await,
+            Command::Doctor(command) => command.execute().await,
+            Command::Controller(command) => command.execute().await,
+            Command::Completions { shell } => manual::print_completions(shell),
+            Command::ManPages { folder } => manual::write_man_pages(&folder),
             Command::Simulator(command) => command.execute().await,
         }
     });
