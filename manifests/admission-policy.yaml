@@ -11,7 +11,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [""]
-        apiVersions: ["*"]
+        apiVersions: [v1]
         resources: [nodes, nodes/status]
         operations: [UPDATE]
   matchConditions:
@@ -100,7 +100,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [discovery.k8s.io]
-        apiVersions: ["*"]
+        apiVersions: [v1]
         resources: [endpointslices]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
@@ -162,7 +162,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [discovery.k8s.io]
-        apiVersions: ["*"]
+        apiVersions: [v1]
         resources: [endpointslices]
         operations: [CREATE, UPDATE]
   matchConditions:
@@ -203,7 +203,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [coordination.k8s.io]
-        apiVersions: ["*"]
+        apiVersions: [v1]
         resources: [leases]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
@@ -244,7 +244,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [""]
-        apiVersions: ["*"]
+        apiVersions: [v1]
         resources: [events]
         operations: [CREATE, UPDATE]
   matchConditions:
@@ -253,19 +253,22 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    # The type check mistakes the kind for the one of events.k8s.io.
+    - name: event
+      expression: dyn(object)
   validations:
     - message: an agent may record Events only about its own Node, as spdk-agent
       reason: Forbidden
       expression: >-
         variables.node != '' &&
-        object.involvedObject.?kind.orValue('') == 'Node' &&
-        object.involvedObject.?name.orValue('') == variables.node &&
-        object.?source.?component.orValue('') == 'spdk-agent' &&
-        object.?source.?host.orValue('') == variables.node &&
-        object.?reportingComponent.orValue('') == '' && !has(object.related)
+        variables.event.involvedObject.?kind.orValue('') == 'Node' &&
+        variables.event.involvedObject.?name.orValue('') == variables.node &&
+        variables.event.?source.?component.orValue('') == 'spdk-agent' &&
+        variables.event.?source.?host.orValue('') == variables.node &&
+        variables.event.?reportingComponent.orValue('') == '' && !has(variables.event.related)
     - message: an agent's Event may have a message of up to 1024 characters
       reason: Forbidden
-      expression: size(object.?message.orValue('')) <= 1024
+      expression: size(variables.event.?message.orValue('')) <= 1024
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -115,7 +115,7 @@ impl Keeper for ConditionKeeper {
         let (nodes, params) = (context.worker.connection.all::<Node>(), patch_params());
         let request = nodes.patch_status(&context.worker.name, &params, &patch);
         context.write(Self::OBJECTS, request).await?;
-        context.announce(node, notes).await;
+        context.announce(node, notes);
         Ok(Pass::Wrote)
     }
 }

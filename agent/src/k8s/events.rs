@@ -28,6 +28,15 @@ impl Note {
     pub fn warning(reason: &str, message: String) -> Self {
         Self { is_warning: true, ..Self::normal(reason, message) }
     }
+
+    pub fn log(&self) {
+        let Self { is_warning, reason, message } = self;
+        if *is_warning {
+            tracing::warn!(reason, "{message}");
+        } else {
+            tracing::info!(reason, "{message}");
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -43,14 +52,9 @@ impl Events {
         Self { client, source }
     }
 
-    /// Logs `note`, and records it as an Event about `object`.
+    /// Records `note` as an Event about `object`.
     pub async fn publish(&self, object: ObjectReference, note: Note) {
         let Note { is_warning, reason, mut message } = note;
-        if is_warning {
-            tracing::warn!(reason, "{message}");
-        } else {
-            tracing::info!(reason, "{message}");
-        }
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         let namespace = object.namespace.as_deref().unwrap_or(CLUSTER_NAMESPACE);
         let api = Api::namespaced(self.client.clone(), namespace);

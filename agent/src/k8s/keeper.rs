@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::{Resource, ResourceExt};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Worker;
-use super::events::{Events, Note};
+use super::events::Note;
 use super::metrics::Tally;
 use super::request::{Failure, Retry, send};
 use super::view::{SharedView, View};
@@ -22,7 +23,8 @@ pub struct Context<'a> {
     pub worker: &'a Worker,
     pub tally: &'a Tally,
     pub view: SharedView,
-    pub events: Events,
+    /// Events are sent on the side, so that no repair waits for one.
+    pub events: mpsc::Sender<(ObjectReference, Note)>,
 }
 
 impl Context<'_> {
@@ -37,9 +39,12 @@ impl Context<'_> {
         result
     }
 
-    pub async fn announce(&self, node: &Node, notes: Vec<Note>) {
+    pub fn announce(&self, node: &Node, notes: Vec<Note>) {
         for note in notes {
-            self.events.publish(node.object_ref(&()), note).await;
+            note.log();
+            if self.events.try_send((node.object_ref(&()), note)).is_err() {
+                tracing::debug!("too many Events are waiting; this one is only logged");
+            }
         }
     }
 }

@@ -83,7 +83,7 @@ impl Keeper for LabelKeeper {
         }}));
         let (nodes, params) = (context.worker.connection.all::<Node>(), patch_params());
         context.write(Self::OBJECTS, nodes.patch(&context.worker.name, &params, &patch)).await?;
-        context.announce(node, notes).await;
+        context.announce(node, notes);
         Ok(Pass::Wrote)
     }
 }

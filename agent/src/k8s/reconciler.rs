@@ -4,19 +4,22 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, select_all};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use probes::capabilities::Report;
+use tokio::sync::mpsc;
 use tokio::sync::watch::Receiver;
+use tokio::time::timeout;
 
 use super::conditions::ConditionKeeper;
-use super::events::Events;
+use super::events::{Events, Note};
 use super::keeper::{Context, keep};
 use super::labels::LabelKeeper;
 use super::lease::LeaseKeeper;
@@ -30,6 +33,10 @@ use super::{DnsSettings, Worker, names};
 use crate::health::Finding;
 use crate::instances::Instances;
 use crate::metrics::Metrics;
+
+const MAX_WAITING_EVENTS: usize = 64;
+/// An instance's connections can wedge and come free without a change of its health.
+const INSTANCE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 type Job<'a> = BoxFuture<'a, Infallible>;
 
@@ -68,11 +75,12 @@ impl Reconciler {
     pub async fn run(&self) -> Infallible {
         let Worker { name, connection } = &self.worker;
         tracing::info!(node = name, namespace = connection.namespace, "publishing to Kubernetes");
+        let (events, waiting_events) = mpsc::channel(MAX_WAITING_EVENTS);
         let context = &Context {
             worker: &self.worker,
             tally: &self.tally,
             view: SharedView::default(),
-            events: Events::new(connection.client.clone(), name),
+            events,
         };
         // The inputs come first, so that they are in the view before a keeper looks.
         let mut jobs = vec![
@@ -80,11 +88,12 @@ impl Reconciler {
             mirror(context, "nodes", connection.all(), watch::named(name), |mut nodes| {
                 let node = nodes.pop().filter(|node| !is_taking_its_dependents(node));
                 if node.is_none() {
-                    tracing::warn!("there is no Node {}; waiting for it", context.worker.name);
+                    self.report_missing_node();
                 }
                 context.view.set(|view| &mut view.node, node.map(Arc::new));
             }),
             keep(LabelKeeper::default(), context).boxed(),
+            record(Events::new(connection.client.clone(), name), waiting_events).boxed(),
         ];
         if let Some(duty) = &self.duty {
             jobs.extend(self.storage_jobs(duty, context));
@@ -121,6 +130,14 @@ impl Reconciler {
         ]
     }
 
+    fn report_missing_node(&self) {
+        let message = format!("there is no Node {}", self.worker.name);
+        tracing::warn!("{message}; waiting for it");
+        if self.duty.is_some() {
+            self.tally.set_dns(Finding::Trouble { reason: "NoNode", message });
+        }
+    }
+
     async fn follow_instances(&self, instances: &Instances, view: &SharedView) -> Infallible {
         let mut changes = instances.changes();
         loop {
@@ -130,7 +147,7 @@ impl Reconciler {
                 |view| &mut view.spdk,
                 SpdkHealth::observe(instances, &mut self.answered.lock()),
             );
-            changes.next().await;
+            let _ = timeout(INSTANCE_CHECK_INTERVAL, changes.next()).await;
         }
     }
 }
@@ -139,6 +156,13 @@ impl Reconciler {
 fn is_taking_its_dependents(node: &Node) -> bool {
     node.metadata.deletion_timestamp.is_some()
         && node.finalizers().iter().any(|finalizer| finalizer == "foregroundDeletion")
+}
+
+async fn record(events: Events, mut queue: mpsc::Receiver<(ObjectReference, Note)>) -> Infallible {
+    while let Some((object, note)) = queue.recv().await {
+        events.publish(object, note).await;
+    }
+    std::future::pending().await
 }
 
 /// Copies a channel into the view.

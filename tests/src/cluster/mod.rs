@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicU8;
 use std::thread;
+use std::time::Duration;
 
 pub use api::{Api, Reply};
 pub use audit::Audited;
@@ -22,7 +23,7 @@ use control_plane::ControlPlane;
 use serde_json::{Value, json};
 pub use worker::Worker;
 
-use crate::{Sandbox, eventually, run, tool};
+use crate::{Sandbox, eventually, run, tool, wait_for};
 
 /// The namespace of the manifests.
 pub const NAMESPACE: &str = "simplyblock";
@@ -35,6 +36,17 @@ pub const AGENT_ACCOUNT: &str = "spdk-agent";
 
 /// What [`Cluster::start`] applies, from `manifests/`.
 const MANIFESTS: [&str; 3] = ["rbac.yaml", "admission-policy.yaml", "services.yaml"];
+
+/// Like [`wait_for`], with longer pauses: each look costs the API server a TLS handshake.
+#[track_caller]
+pub fn poll<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    wait_for(what, || {
+        probe().or_else(|| {
+            thread::sleep(Duration::from_millis(100));
+            None
+        })
+    })
+}
 
 /// A test's part that shares a cluster with others, and its name.
 pub type Scenario = (&'static str, fn(&Cluster));

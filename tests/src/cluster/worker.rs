@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 
-use super::{AGENT_ACCOUNT, API_PORT, Audited, Cluster, paths};
-use crate::{Launch, wait_for};
+use super::{AGENT_ACCOUNT, API_PORT, Audited, Cluster, paths, poll};
+use crate::Launch;
 
 /// A worker of a [`Cluster`].
 #[derive(Debug)]
@@ -110,7 +110,7 @@ impl Worker<'_> {
     /// Waits until a condition has `status`, and returns it.
     #[track_caller]
     pub fn await_condition(&self, name: &str, status: &str) -> Value {
-        wait_for(&format!("{name} is {status} on {}", self.name), || {
+        poll(&format!("{name} is {status} on {}", self.name), || {
             Some(self.condition(name)).filter(|condition| condition["status"] == status)
         })
     }

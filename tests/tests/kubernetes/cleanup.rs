@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{Cluster, NODE_API_SERVICE, PROXY_SERVICE};
-use spdk_agent_tests::{agent_binary, run};
+use spdk_agent_tests::{agent_binary, eventually, run};
 
 use crate::fixtures::*;
 
@@ -40,4 +40,11 @@ pub fn cleanup_removes_only_what_is_ours(cluster: &Cluster) {
     cleanup("leaves", &["--labels"]).success();
     assert_eq!(worker.node()["metadata"]["labels"], json!({VDO: "true"}));
     await_settled(cluster, &neighbour);
+
+    let _agent = worker.launch().spawn();
+    eventually("cleanup notices that the agent still runs", || {
+        await_record(cluster, &worker);
+        let finished = cleanup("leaves", &[]);
+        finished.code == Some(1) && finished.stderr.contains("Stop the agent on leaves first")
+    });
 }

@@ -3,8 +3,8 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::{Cluster, PROXY_SERVICE, Worker, paths};
-use spdk_agent_tests::{Spdk, eventually};
+use spdk_agent_tests::Spdk;
+use spdk_agent_tests::cluster::{Cluster, PROXY_SERVICE, Worker, paths, poll};
 
 pub const SPDK_UNREACHABLE: &str = "StorageAgentSpdkUnreachable";
 pub const CONFIG_INVALID: &str = "StorageAgentConfigInvalid";
@@ -53,13 +53,13 @@ pub fn await_settled(cluster: &Cluster, worker: &Worker) {
     for condition in [SPDK_UNREACHABLE, CONFIG_INVALID, DNS_UNPUBLISHED] {
         worker.await_condition(condition, "False");
     }
-    eventually("there is a Lease", || cluster.admin.get(&worker.lease_path()).is_some());
+    await_object(cluster, &worker.lease_path(), |_| true);
 }
 
 #[track_caller]
 pub fn await_label(worker: &Worker, label: &str, value: &str) {
-    eventually(&format!("{label} is {value} on {}", worker.name), || {
-        worker.node()["metadata"]["labels"][label] == value
+    poll(&format!("{label} is {value} on {}", worker.name), || {
+        (worker.node()["metadata"]["labels"][label] == value).then_some(())
     });
 }
 
@@ -68,7 +68,7 @@ pub fn await_label(worker: &Worker, label: &str, value: &str) {
 pub fn await_renewal(cluster: &Cluster, worker: &Worker) {
     let renewed = || cluster.admin.get(&worker.lease_path()).map(|lease| lease["spec"].clone());
     let before = renewed();
-    eventually("the Lease is renewed", || renewed() != before);
+    poll("the Lease is renewed", || (renewed() != before).then_some(()));
 }
 
 pub fn set_addresses(worker: &Worker, addresses: &[&str]) {
@@ -89,7 +89,5 @@ pub fn count_events(cluster: &Cluster, worker: &Worker, reason: &str) -> usize {
 /// Waits until the object at `path` exists and is right.
 #[track_caller]
 pub fn await_object(cluster: &Cluster, path: &str, is_right: impl Fn(&Value) -> bool) -> Value {
-    spdk_agent_tests::wait_for(&format!("{path} is as expected"), || {
-        cluster.admin.get(path).filter(&is_right)
-    })
+    poll(&format!("{path} is as expected"), || cluster.admin.get(path).filter(&is_right))
 }

@@ -1,9 +1,10 @@
 //! The capability labels.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
-use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::cluster::{API_PORT, Cluster, NAMESPACE};
 use spdk_agent_tests::eventually;
 
 use crate::fixtures::*;
@@ -86,10 +87,19 @@ pub fn an_override_made_during_a_write_wins(cluster: &Cluster) {
     assert!(conflicts() > conflicts_before);
 }
 
-pub fn probe_only_just_labels(cluster: &Cluster) {
+pub fn probe_only_just_labels_as_its_pods_account(cluster: &Cluster) {
     let worker = cluster.worker_as("consumer", "spdk-agent-probe");
     set_kernel(&worker, &["kvdo"]);
-    let _agent = worker.launch().switch("--probe-only").spawn();
+    cluster.sandbox.cover("/var/run");
+    let account = Path::new("/var/run/secrets/kubernetes.io/serviceaccount");
+    fs::create_dir_all(account).unwrap();
+    fs::write(account.join("token"), &worker.token).unwrap();
+    fs::write(account.join("namespace"), NAMESPACE).unwrap();
+    fs::copy(cluster.authority(), account.join("ca.crt")).unwrap();
+    let _agent = (worker.launch().switch("--probe-only").without("KUBECONFIG"))
+        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        .env("KUBERNETES_SERVICE_PORT", API_PORT.to_string())
+        .spawn();
     await_label(&worker, VDO, "true");
     eventually("an Event tells", || count_events(cluster, &worker, "CapabilityChanged") > 0);
     for request in worker.requests() {

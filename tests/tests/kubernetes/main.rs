@@ -24,6 +24,7 @@ use spdk_agent_tests::{Sandbox, scenarios};
 fn workers_side_by_side() {
     Cluster::start(&Sandbox::enter()).scenarios(scenarios![
         restarts::no_restart_costs_a_look_up_or_a_write,
+        restarts::a_handover_writes_nothing_and_the_agent_in_charge_repairs,
         restarts::at_rest_only_the_lease_is_written,
         slices::a_deleted_or_edited_slice_is_repaired,
         slices::the_record_follows_the_node,
@@ -33,12 +34,13 @@ fn workers_side_by_side() {
         slices::the_operators_slices_are_left_alone,
         labels::labels_follow_the_kernel_unless_an_admin_takes_over,
         labels::an_override_made_during_a_write_wins,
-        labels::probe_only_just_labels,
+        labels::probe_only_just_labels_as_its_pods_account,
         health::a_crash_shows_in_the_condition_and_not_in_dns,
         health::a_broken_configuration_shows_in_its_condition,
         health::a_live_agent_undoes_being_taken_for_dead,
         health::leases_show_a_shared_host_nqn,
         cleanup::cleanup_removes_only_what_is_ours,
+        permissions::the_policies_pass_the_type_check,
         permissions::a_token_reaches_only_our_part_of_its_own_node,
         permissions::a_token_reaches_only_its_own_records,
         permissions::a_token_reaches_only_its_own_lease_and_events,

@@ -25,6 +25,17 @@ fn pair<'a>(cluster: &'a Cluster, name: &str) -> (Worker<'a>, Worker<'a>, Api) {
     (own, other, api)
 }
 
+pub fn the_policies_pass_the_type_check(cluster: &Cluster) {
+    let collection = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+    let policies = cluster.admin.list(collection);
+    assert!(!policies.is_empty());
+    for policy in policies {
+        let path = format!("{collection}/{}", policy["metadata"]["name"].as_str().unwrap());
+        let checked = await_object(cluster, &path, |it| it["status"]["observedGeneration"] == 1);
+        assert_eq!(checked["status"]["typeChecking"], json!({}), "{path}");
+    }
+}
+
 pub fn a_token_reaches_only_our_part_of_its_own_node(cluster: &Cluster) {
     let (own, other, api) = pair(cluster, "node");
     let label = |name: &str, value: Value| json!({"metadata": {"labels": {name: value}}});

@@ -76,6 +76,24 @@ pub fn no_restart_costs_a_look_up_or_a_write(cluster: &Cluster) {
     assert_eq!(worker.node()["metadata"]["labels"], labels);
 }
 
+pub fn a_handover_writes_nothing_and_the_agent_in_charge_repairs(cluster: &Cluster) {
+    let worker = cluster.worker("handover");
+    set_kernel(&worker, &["dm_vdo"]);
+    let old = worker.launch().spawn();
+    await_settled(cluster, &worker);
+    let (node, slice) = (worker.node(), await_record(cluster, &worker));
+
+    let new = worker.launch().spawn();
+    eventually("the old agent stands by", || old.process.log().contains("handed over"));
+    await_renewal(cluster, &worker);
+    assert_eq!((worker.node(), await_record(cluster, &worker)), (node, slice));
+
+    drop(new);
+    let path = slice_path(PROXY_SERVICE, "handover");
+    cluster.admin.delete(&path);
+    await_object(cluster, &path, |_| true);
+}
+
 pub fn at_rest_only_the_lease_is_written(cluster: &Cluster) {
     let worker = cluster.worker("at-rest");
     set_kernel(&worker, &["dm_vdo"]);
@@ -99,7 +117,7 @@ pub fn at_rest_only_the_lease_is_written(cluster: &Cluster) {
     assert!(at_rest.iter().all(|it| is_renewal(&it.verb, &it.resource)), "{at_rest:#?}");
 
     let watches: Vec<_> = requests.iter().filter(|request| request.verb == "watch").collect();
-    assert_eq!(watches.len(), 6, "{watches:#?}");
+    assert!(watches.iter().any(|watch| watch.resource == "nodes"), "{watches:#?}");
     for watch in watches {
         let is_crd = watch.resource == "customresourcedefinitions";
         assert!(

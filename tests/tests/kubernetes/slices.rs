@@ -1,7 +1,7 @@
 //! The worker's DNS records.
 
 use std::net::Ipv6Addr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use spdk_agent_tests::cluster::{Cluster, NODE_API_SERVICE, PROXY_SERVICE, paths};
@@ -27,10 +27,14 @@ pub fn a_deleted_or_edited_slice_is_repaired(cluster: &Cluster) {
             parts.iter().all(|part| slice.pointer(part) == first.pointer(part))
         })
     };
-    cluster.admin.delete(&path);
-    let deleted = Instant::now();
-    assert_ne!(await_repair()["metadata"]["uid"], first["metadata"]["uid"]);
-    println!("a deleted slice was back after {:?}", deleted.elapsed());
+    // A busy machine may take several attempts. An agent that polled would fail them all.
+    eventually("a deleted slice is back within a second", || {
+        cluster.admin.delete(&path);
+        let deleted = Instant::now();
+        assert_ne!(await_repair()["metadata"]["uid"], first["metadata"]["uid"]);
+        println!("a deleted slice was back after {:?}", deleted.elapsed());
+        deleted.elapsed() < Duration::from_secs(1)
+    });
 
     for edit in [
         json!({"endpoints": [{"addresses": ["198.51.100.250"], "conditions": {"ready": false}}]}),
@@ -46,7 +50,7 @@ pub fn a_deleted_or_edited_slice_is_repaired(cluster: &Cluster) {
 
 pub fn the_record_follows_the_node(cluster: &Cluster) {
     let worker = cluster.worker("moves.example.com");
-    let _agent = worker.launch().spawn();
+    let agent = worker.launch().spawn();
     cluster.await_addresses("moves", PROXY_SERVICE, &[&worker.address]);
 
     set_addresses(&worker, &["198.51.100.201", "198.51.100.202"]);
@@ -57,6 +61,9 @@ pub fn the_record_follows_the_node(cluster: &Cluster) {
     cluster.await_addresses("moves", PROXY_SERVICE, &[]);
     cluster.await_addresses("moves", NODE_API_SERVICE, &[]);
     eventually("the Lease goes", || cluster.admin.get(&worker.lease_path()).is_none());
+    eventually("a metric tells", || {
+        agent.metrics().values("spdk_agent_dns_unpublished", &[("reason", "NoNode")]) == [1.0]
+    });
 
     let node = cluster.create_node(&worker.name, "198.51.100.203");
     cluster.await_addresses("moves", PROXY_SERVICE, &["198.51.100.203"]);

@@ -149,7 +149,7 @@ impl Keeper for SliceKeeper<'_> {
             context.view.set(|view| &mut view.dns, finding);
         }
         let pass = if notes.is_empty() { Pass::Idle } else { Pass::Wrote };
-        context.announce(node, notes).await;
+        context.announce(node, notes);
         for (name, address) in in_place {
             if self.checked_for_rivals.insert((name.clone(), address)) {
                 warn_of_rivals(context, &name, address).await;
