@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use serde_json::json;
+use spdk_agent_tests::cluster::{Cluster, paths};
 use spdk_agent_tests::{Process, run};
 
 use crate::worker::{CONFIG, FIRST, RECORD, SECOND, TWIN, Worker, XFS, expect, fixture};
@@ -98,6 +99,33 @@ fn nothing_changes_while_an_instance_lives() {
 }
 
 #[test]
+fn nothing_changes_while_this_node_has_an_spdk_pod() {
+    let (worker, _) = Worker::configured();
+    let (files, cluster) = (worker.files(), Cluster::bare(&worker.sandbox));
+    let account = json!({"metadata": {"name": "spdk"}});
+    cluster.admin.create("/api/v1/namespaces/simplyblock/serviceaccounts", account);
+    for (name, node) in
+        [("snode-spdk-pod-4420-abcdef", "a"), ("snode-spdk-pod-4422-abcdef", "b"), ("web", "a")]
+    {
+        let containers = json!([{"name": "main", "image": "none"}]);
+        let spec =
+            json!({"nodeName": node, "serviceAccountName": "spdk", "containers": containers});
+        cluster.admin.create(paths::PODS, json!({"metadata": {"name": name}, "spec": spec}));
+    }
+    let flags = format!(
+        "--max-lvol 20 --node-name a --kubeconfig {}",
+        cluster.admin_kubeconfig().display()
+    );
+    expect(worker.configure(&flags), 0, &["SPDK is running (in pod snode-spdk-pod-4420-abcdef)"]);
+    expect(worker.configure(&format!("{flags} --owner green")), 1, &["belongs to"]);
+    assert_eq!(worker.files(), files);
+
+    let status = format!("{}/snode-spdk-pod-4420-abcdef/status", paths::PODS);
+    cluster.admin.patch(&status, json!({"status": {"phase": "Failed"}}));
+    expect(worker.configure(&flags), 0, &["Wrote"]);
+}
+
+#[test]
 fn nothing_changes_while_the_pods_cannot_be_listed() {
     let (worker, _) = Worker::configured();
     let files = worker.files();
@@ -150,6 +178,8 @@ fn a_record_of_version_1_is_read_and_a_newer_one_is_left_alone() {
     let (worker, _) = Worker::configured();
     worker.write(RECORD, fixture("record-v1.json"));
     expect(worker.configure("--max-lvol 10 --owner blue"), 0, &["Keeping"]);
+    worker.write(RECORD, "{");
+    expect(worker.configure("--max-lvol 10"), 0, &["sn_config_record is corrupt", "Adopting"]);
     worker.write(RECORD, r#"{"version": 2}"#);
     let files = worker.files();
     expect(worker.configure("--max-lvol 10"), 1, &["a newer spdk-agent"]);
@@ -167,13 +197,18 @@ fn a_journal_of_version_1_is_finished_by_the_next_read() {
 }
 
 #[test]
-fn a_corrupt_file_is_kept_under_another_name_and_planned_anew() {
+fn a_corrupt_file_is_kept_under_another_name_and_mended() {
     let (worker, _) = Worker::configured();
+    let planned = worker.read(CONFIG);
+    worker.edit(&[CONFIG, TWIN], |it| it["nodes"][0]["huge_page_memory"] = json!(7_000_000_000u64));
     let good = worker.read(CONFIG);
     worker.write(CONFIG, "{\"nodes\": [");
     expect(worker.configure("--max-lvol 10"), 0, &["is corrupt", "line 1"]);
     assert_eq!(worker.read(CONFIG), good);
     assert!(worker.files().values().any(|text| text == "{\"nodes\": ["));
+
+    [CONFIG, TWIN].into_iter().for_each(|name| worker.write(name, ""));
+    assert_eq!(worker.configure("--max-lvol 10 --json").json(), planned);
 }
 
 #[test]

@@ -13,6 +13,8 @@ pub enum Decision<'a> {
     /// Leave the files alone. They may hold no valid config.
     Keep(Option<Stored>),
     Adopt(Config, Record),
+    /// Mend a corrupt file from its twin.
+    Restore(Stored),
     Upgrade,
     Replan(&'a Inputs),
 }
@@ -49,6 +51,9 @@ impl Run<'_> {
             bail!("the config belongs to {owner:?}, not to {:?}{objection}", self.owner());
         }
 
+        if let Err(corrupt @ ReadError::Corrupt { .. }) = snapshot.record() {
+            self.console.warn(&format!("{corrupt}; going on as if there were no record"));
+        }
         let is_newer = matches!(snapshot.record(), Err(ReadError::Unreadable { .. }));
         let reason = match (&current, &record, inputs) {
             (_, _, None) => "--upgrade was given".into(),
@@ -78,6 +83,12 @@ impl Run<'_> {
             snapshot.record()?;
         }
         let Some(inputs) = inputs else { return Ok(Decision::Upgrade) };
+        if let (Err(ReadError::Corrupt { .. }), Ok(twin)) = (&current, snapshot.as_written())
+            && is_ours
+        {
+            self.console.warn(&format!("going back to the read-only twin, since {reason}"));
+            return Ok(Decision::Restore(twin));
+        }
         match current {
             // The edit is to this very deployment's file, and --upgrade needs it in place.
             Err(edit @ ReadError::Edited { .. }) if is_ours => return Err(edit.into()),

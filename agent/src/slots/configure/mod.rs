@@ -73,6 +73,13 @@ impl Run<'_> {
                 Ok(stored.map(|stored| stored.config))
             }
             Decision::Adopt(config, record) => self.adopt(config, &record).map(Some),
+            Decision::Restore(stored) => {
+                if !self.request.dry_run {
+                    self.replace(&stored, Some(&snapshot))?;
+                }
+                self.load_drivers(&stored.config);
+                Ok(Some(stored.config))
+            }
             Decision::Upgrade => self.upgrade(&snapshot).map(Some),
             Decision::Replan(inputs) => self.replan(inputs, &snapshot).map(Some),
         }
