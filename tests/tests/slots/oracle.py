@@ -15,7 +15,9 @@ from simplyblock_core import utils
 def judge(case):
     sockets = {int(socket): cpus for socket, cpus in case["sockets"].items()}
     cpus = {cpu for socket in sockets.values() for cpu in socket}
-    drives = {pci: {"pci_address": pci, "numa_node": node} for pci, node in case["drives"]}
+    drives = {
+        pci: {"pci_address": pci, "numa_node": node} for pci, node in case["drives"]
+    }
     memory = {"free": 1 << 40, "huge_total": 0}
     host = mock.patch.multiple(
         utils,
@@ -35,7 +37,9 @@ def judge(case):
         )
         config["isolated_cores"].sort()
         ours = case["ours"]
-        valid = all(map(utils.validate_node_config, ours["nodes"])) and utils.validate_config(ours)
+        valid = all(
+            map(utils.validate_node_config, ours["nodes"])
+        ) and utils.validate_config(ours)
     return {"config": config, "ours_is_valid": bool(valid)}
 
 
@@ -45,4 +49,6 @@ content = json.loads(Path(path).read_text())
 if command == "plan":
     json.dump([judge(case) for case in content], sys.stdout)
 else:
-    json.dump([utils.validate_node_config(node) for node in content["nodes"]], sys.stdout)
+    json.dump(
+        [utils.validate_node_config(node) for node in content["nodes"]], sys.stdout
+    )
