@@ -18,6 +18,7 @@ mod reconciler;
 pub mod request;
 mod slices;
 mod spdk_health;
+pub mod spdk_pod;
 mod storage;
 mod view;
 pub mod watch;

@@ -1,0 +1,135 @@
+//! Creates, deletes and watches the SPDK pods on our Node.
+
+mod blueprint;
+mod read;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use blueprint::Blueprint;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::runtime::watcher;
+use kube::{Api, ResourceExt};
+use tokio::time::sleep;
+
+use super::Worker;
+use super::request::{Failure, Retry, post_params, send};
+use super::watch::{outlast, until_failure};
+use crate::pods::{NodeRoom, Sighting};
+
+/// The time from SIGTERM to SIGKILL. simplyblock's launcher ignores the first.
+pub const GRACE_SECONDS: u32 = 1;
+
+/// The pod is `<prefix><port>-<cluster>`. The control plane and the operator find it by that.
+pub(super) const NAME_PREFIX: &str = "snode-spdk-pod-";
+const SPDK_CONTAINER: &str = "spdk-container";
+const START_ID_ANNOTATION: &str = "storage.simplyblock.io/start-id";
+const HUGEPAGES: &str = "hugepages-2Mi";
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+/// It sees the pods of all namespaces, or of ours if it may see no others.
+#[derive(Clone)]
+pub struct PodApi {
+    worker: Worker,
+    /// Whether the latest list was of our namespace only.
+    is_confined: Arc<AtomicBool>,
+}
+
+impl PodApi {
+    pub fn new(worker: Worker) -> Self {
+        Self { worker, is_confined: Arc::default() }
+    }
+
+    pub fn own_namespace(&self) -> &str {
+        &self.worker.connection.namespace
+    }
+
+    /// Whether the latest list covered `namespace`.
+    pub fn can_see(&self, namespace: &str) -> bool {
+        namespace == self.own_namespace() || !self.is_confined.load(Ordering::Relaxed)
+    }
+
+    /// The SPDK pods as they are now.
+    pub async fn list(&self) -> Result<Vec<Sighting>, Failure> {
+        Ok(read::sightings(&self.all_on_node().await?))
+    }
+
+    /// Gives `publish` the SPDK pods after each change, and each failure. It never ends.
+    pub async fn follow(&self, mut publish: impl FnMut(Result<Vec<Sighting>, &Failure>)) {
+        const WHAT: &str = "watch this Node's pods";
+        let (connection, mut retry) = (&self.worker.connection, Retry::default());
+        let selection = watcher::Config::default().fields(&self.on_node());
+        loop {
+            let mut tell = |pods: Vec<Pod>| publish(Ok(read::sightings(&pods)));
+            let attempt = async {
+                match until_failure(connection.all(), selection.clone(), &mut tell).await {
+                    Failure { code: Failure::FORBIDDEN, .. } => {
+                        until_failure(connection.namespaced(), selection.clone(), &mut tell).await
+                    }
+                    failure => failure,
+                }
+            };
+            let failure = outlast(attempt, WHAT, &mut retry).await;
+            publish(Err(&failure));
+            sleep(retry.failed(WHAT, failure)).await;
+        }
+    }
+
+    /// What the Node has left for a pod on `port`, once the present one is gone.
+    pub async fn room(&self, port: u16) -> Result<NodeRoom, Failure> {
+        let node: Node = send(self.worker.connection.all().get(&self.worker.name)).await?;
+        Ok(read::room(&node, &self.all_on_node().await?, port))
+    }
+
+    /// Asks whether the pod would be admitted, were its name free.
+    pub async fn try_out(&self, blueprint: &Blueprint) -> Result<(), Failure> {
+        match self.post(blueprint, PostParams { dry_run: true, ..post_params() }).await {
+            // The name is checked after rights and admission.
+            Ok(_) | Err(Failure { code: Failure::CONFLICT, .. }) => Ok(()),
+            // A quota may be full of the pod that is about to be replaced.
+            Err(failure) if failure.message.contains("exceeded quota") => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Returns the pod's name.
+    pub async fn create(&self, blueprint: &Blueprint) -> Result<String, Failure> {
+        Ok(self.post(blueprint, post_params()).await?.name_any())
+    }
+
+    /// Deletes this very pod, and no later one of its name. One that is gone already is fine.
+    pub async fn delete(&self, pod: &Sighting, grace_seconds: u32) -> Result<(), Failure> {
+        let this_one = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+        let params = DeleteParams::default().grace_period(grace_seconds).preconditions(this_one);
+        match send(self.in_namespace(&pod.namespace).delete(&pod.name, &params)).await {
+            Ok(_) | Err(Failure { code: Failure::NOT_FOUND | Failure::CONFLICT, .. }) => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn post(&self, blueprint: &Blueprint, params: PostParams) -> Result<Pod, Failure> {
+        let pod = blueprint.pod(&self.worker.name);
+        send(self.in_namespace(&blueprint.launch.namespace).create(&params, &pod)).await
+    }
+
+    async fn all_on_node(&self) -> Result<Vec<Pod>, Failure> {
+        let (connection, params) = (&self.worker.connection, ListParams::default().fields(&self.on_node()));
+        let (pods, is_confined) = match send(connection.all().list(&params)).await {
+            Err(Failure { code: Failure::FORBIDDEN, .. }) => {
+                (send(connection.namespaced().list(&params)).await?, true)
+            }
+            everywhere => (everywhere?, false),
+        };
+        self.is_confined.store(is_confined, Ordering::Relaxed);
+        Ok(pods.items)
+    }
+
+    fn on_node(&self) -> String {
+        format!("spec.nodeName={}", self.worker.name)
+    }
+
+    fn in_namespace(&self, namespace: &str) -> Api<Pod> {
+        Api::namespaced(self.worker.connection.client.clone(), namespace)
+    }
+}

@@ -1,0 +1,83 @@
+//! Reads pods and the Node into our own terms.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::ResourceExt;
+
+use super::{HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION};
+use crate::pods::{NodeRoom, Phase, Sighting};
+
+/// Those of `pods` that run SPDK.
+pub fn sightings(pods: &[Pod]) -> Vec<Sighting> {
+    pods.iter().filter_map(sighting).collect()
+}
+
+/// The SPDK pod on `port` does not count, since it is about to be replaced.
+pub fn room(node: &Node, pods: &[Pod], port: u16) -> NodeRoom {
+    let status = node.status.clone().unwrap_or_default();
+    let is_replaced = |pod: &Pod| sighting(pod).is_some_and(|pod| pod.port == port);
+    let others = pods.iter().filter(|pod| !has_ended(pod) && !is_replaced(pod));
+    NodeRoom {
+        is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
+        hostname: node.labels().get(HOSTNAME_LABEL).cloned(),
+        hugepage_capacity: hugepage_bytes(status.capacity.as_ref()),
+        hugepages_allocatable: hugepage_bytes(status.allocatable.as_ref()),
+        hugepages_taken: others.map(hugepages_of).fold(0, u64::saturating_add),
+    }
+}
+
+fn sighting(pod: &Pod) -> Option<Sighting> {
+    let name = pod.name_any();
+    let instance = name.strip_prefix(NAME_PREFIX)?;
+    let (port, cluster) = instance.split_once('-').unwrap_or((instance, ""));
+    let variables = containers(pod).flat_map(|container| container.env.iter().flatten());
+    let drives = (variables.filter(|variable| variable.name == "PCI_ALLOWED"))
+        .flat_map(|variable| variable.value.as_deref().unwrap_or_default().split_whitespace());
+    Some(Sighting {
+        namespace: pod.namespace()?,
+        uid: pod.uid()?,
+        port: port.parse().ok()?,
+        cluster: cluster.to_owned(),
+        start_id: pod.annotations().get(START_ID_ANNOTATION).cloned(),
+        drives: drives.filter_map(|drive| drive.parse().ok()).collect(),
+        hugepage_bytes: hugepages_of(pod),
+        phase: phase(pod),
+        is_deleted: pod.metadata.deletion_timestamp.is_some(),
+        name,
+    })
+}
+
+/// SPDK's container counts, not the pod: a proxy or a sidecar runs on after it, or is still pulled.
+fn phase(pod: &Pod) -> Phase {
+    let status = pod.status.as_ref();
+    let mut containers = status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let state = containers.find(|it| it.name == SPDK_CONTAINER).and_then(|it| it.state.as_ref());
+    match state {
+        Some(state) if state.terminated.is_some() => Phase::Ended,
+        _ if has_ended(pod) => Phase::Ended,
+        Some(state) if state.running.is_some() => Phase::Running,
+        None if status.and_then(|it| it.phase.as_deref()) == Some("Running") => Phase::Running,
+        _ => Phase::Pending,
+    }
+}
+
+fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|spec| &spec.containers)
+}
+
+/// For hugepages, Kubernetes makes the request equal the limit.
+fn hugepages_of(pod: &Pod) -> u64 {
+    let resources = containers(pod).filter_map(|container| container.resources.as_ref());
+    resources.map(|it| hugepage_bytes(it.limits.as_ref())).fold(0, u64::saturating_add)
+}
+
+fn hugepage_bytes(resources: Option<&BTreeMap<String, Quantity>>) -> u64 {
+    let quantity = resources.and_then(|resources| resources.get(HUGEPAGES));
+    quantity.and_then(|Quantity(text)| parse_size::parse_size(text).ok()).unwrap_or(0)
+}

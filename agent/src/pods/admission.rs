@@ -1,0 +1,129 @@
+//! Decides whether a start fits in beside the other instances. Nothing here has an effect.
+
+use std::collections::BTreeSet;
+
+use probes::PciAddress;
+
+use super::record::Record;
+use super::{Launch, Sighting};
+
+/// In lblk mode every instance is given this, since an empty list would give it all drives.
+const DUMMY_DRIVE: &str = "0000:00:00.0";
+
+/// An instance's share of the worker, according to its pod or to our record.
+#[derive(Debug, Clone)]
+pub struct Tenant {
+    pub port: u16,
+    pub is_live: bool,
+    cluster: String,
+    drives: Vec<PciAddress>,
+}
+
+impl Tenant {
+    pub fn of_pod(pod: &Sighting) -> Self {
+        let (cluster, drives) = (pod.cluster.clone(), pod.drives.clone());
+        Self { port: pod.port, is_live: pod.is_live(), cluster, drives }
+    }
+
+    pub fn of_record(Record { launch, .. }: &Record, is_live: bool) -> Self {
+        let (cluster, drives) = (launch.cluster.clone(), launch.drives.clone());
+        Self { port: launch.port(), is_live, cluster, drives }
+    }
+
+    pub fn has(&self, drive: PciAddress) -> bool {
+        self.drives.contains(&drive) && drive.to_string() != DUMMY_DRIVE
+    }
+
+    fn shared_drive(&self, launch: &Launch) -> Option<PciAddress> {
+        launch.drives.iter().copied().find(|drive| self.has(*drive))
+    }
+}
+
+/// Says why `launch` does not fit. `slots` is `None` without a valid config.
+pub fn admit(launch: &Launch, tenants: &[Tenant], slots: Option<usize>) -> Result<(), String> {
+    let port = launch.port();
+    let live = || tenants.iter().filter(|tenant| tenant.is_live);
+    if let Some(holder) = live().find(|it| it.port == port && it.cluster != launch.cluster) {
+        return Err(format!("port {port} is held by an instance of cluster {}", holder.cluster));
+    }
+    let others = || live().filter(|tenant| tenant.port != port);
+    if let Some((user, drive)) = others().find_map(|it| Some((it.port, it.shared_drive(launch)?))) {
+        return Err(format!("drive {drive} belongs to the live instance on port {user}"));
+    }
+    let taken: BTreeSet<_> = others().map(|tenant| tenant.port).collect();
+    let is_new = tenants.iter().all(|tenant| tenant.port != port);
+    match slots {
+        Some(slots) if is_new && taken.len() >= slots => Err(format!(
+            "no slot is left for port {port}: the config has {slots}, and the instances on ports {taken:?} are live"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The ports of the dead instances whose place `launch` takes. Their next start is a new one.
+///
+/// They are those that had its drives, and then as many more as there are too few slots.
+pub fn displaced(launch: &Launch, tenants: &[Tenant], slots: Option<usize>) -> BTreeSet<u16> {
+    let others = || tenants.iter().filter(|tenant| tenant.port != launch.port());
+    let live: BTreeSet<_> = others().filter(|it| it.is_live).map(|it| it.port).collect();
+    let dead = || others().filter(|tenant| !live.contains(&tenant.port));
+    let mut displaced: BTreeSet<_> =
+        dead().filter(|it| it.shared_drive(launch).is_some()).map(|it| it.port).collect();
+    let rest: BTreeSet<_> = dead().map(|it| it.port).filter(|it| !displaced.contains(it)).collect();
+    let room = slots.map_or(usize::MAX, |slots| slots.saturating_sub(live.len() + 1));
+    displaced.extend(rest.into_iter().skip(room));
+    displaced
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::pods::request::tests::launch;
+
+    fn on(port: u16, drive: &str) -> Launch {
+        launch(json!({"rpc_port": port, "ssd_pcie": [drive]}))
+    }
+
+    fn tenant(port: u16, drive: &str, is_live: bool) -> Tenant {
+        Tenant::of_record(&Record::new(on(port, drive)), is_live)
+    }
+
+    #[test]
+    fn only_live_instances_hold_drives_and_nobody_holds_the_dummy() {
+        let tenants = [tenant(1, "41:00.0", true), tenant(2, "42:00.0", false), tenant(3, DUMMY_DRIVE, true)];
+        let refusal = admit(&on(9, "41:00.0"), &tenants, None).unwrap_err();
+        assert_eq!(refusal, "drive 0000:41:00.0 belongs to the live instance on port 1");
+        for launch in [on(1, "41:00.0"), on(9, "42:00.0"), on(9, DUMMY_DRIVE)] {
+            admit(&launch, &tenants, None).unwrap();
+        }
+    }
+
+    #[test]
+    fn only_a_new_port_needs_a_free_slot() {
+        let live = tenant(1, DUMMY_DRIVE, true);
+        let tenants = [live.clone(), live, tenant(2, DUMMY_DRIVE, false)];
+        assert!(admit(&on(9, DUMMY_DRIVE), &tenants, Some(1)).unwrap_err().contains("no slot"));
+        for (port, slots) in [(9, Some(2)), (9, None), (1, Some(1)), (2, Some(1))] {
+            admit(&on(port, DUMMY_DRIVE), &tenants, slots).unwrap();
+        }
+    }
+
+    #[test]
+    fn another_clusters_live_instance_is_not_replaced() {
+        let intruder = launch(json!({"rpc_port": 1, "cluster_id": "other"}));
+        assert!(admit(&intruder, &[tenant(1, "41:00.0", true)], None).is_err());
+        admit(&intruder, &[tenant(1, "41:00.0", false)], None).unwrap();
+    }
+
+    #[test]
+    fn a_dead_instance_keeps_its_place_until_another_takes_it() {
+        let tenants = [tenant(1, "41:00.0", true), tenant(2, "42:00.0", false), tenant(3, "43:00.0", false)];
+        let displaced = |launch, slots| Vec::from_iter(displaced(&launch, &tenants, slots));
+        assert_eq!(displaced(on(2, "42:00.0"), Some(3)), [0; 0]);
+        assert_eq!(displaced(on(9, "42:00.0"), Some(3)), [2]);
+        assert_eq!(displaced(on(9, "49:00.0"), Some(3)), [3]);
+        assert_eq!(displaced(on(9, "49:00.0"), None), [0; 0]);
+    }
+}

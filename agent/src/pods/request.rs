@@ -1,0 +1,327 @@
+//! The body of `spdk_process_start`, and what we make of it.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use probes::PciAddress;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Error;
+use crate::k8s::names::is_dns_label;
+use crate::settings::Port;
+use crate::slots::cpus::{self, Cpu};
+
+const MIB: u64 = 1 << 20;
+/// No worker has more, and sums of such sizes cannot overflow.
+const MAX_MEMORY: u64 = 1 << 50;
+const MAX_TEXT: usize = 512;
+/// What a pod gets in hugepages beyond SPDK's own memory.
+const HUGEPAGE_MARGIN: u64 = 512 * MIB;
+
+/// The fields that have an effect. The others are ignored.
+#[derive(Debug, Clone, Deserialize)]
+pub struct StartRequest {
+    server_ip: IpAddr,
+    rpc_port: Port,
+    rpc_username: String,
+    rpc_password: Password,
+    l_cores: String,
+    cluster_id: String,
+    cluster_mode: ClusterMode,
+    spdk_image: String,
+    namespace: Option<String>,
+    ssd_pcie: Option<Vec<PciAddress>>,
+    spdk_mem: Option<u64>,
+    system_mem: Option<u64>,
+    total_mem: Option<Value>,
+    socket: Option<u32>,
+    networks: Option<Value>,
+    pod_network: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum ClusterMode {
+    Kubernetes,
+    Docker,
+}
+
+/// A start whose every value has been checked. Two are equal if they would make the same instance.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub address: SocketAddr,
+    pub username: String,
+    pub password: Password,
+    /// The start of the cluster's id, as in the pod's name.
+    pub cluster: String,
+    pub namespace: String,
+    pub image: String,
+    /// SPDK's index of each core, and its CPU.
+    pub cores: Vec<(usize, Cpu)>,
+    pub drives: Vec<PciAddress>,
+    pub numa_node: u32,
+    pub spdk_bytes: u64,
+    pub system_bytes: u64,
+    /// The hugepages of all slots on its NUMA node.
+    pub total_bytes: Option<u64>,
+}
+
+/// Only the store and the RPC port get to see it.
+#[derive(Debug, Clone)]
+pub struct Password(pub SecretString);
+
+impl PartialEq for Password {
+    fn eq(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|it| it.0.expose_secret().as_bytes());
+        subtle::ConstantTimeEq::ct_eq(own, other).into()
+    }
+}
+
+impl Serialize for Password {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.expose_secret())
+    }
+}
+
+impl<'de> Deserialize<'de> for Password {
+    /// Serde's own complaint would quote the value.
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text.into())),
+            _ => Err(serde::de::Error::custom("the password must be a string")),
+        }
+    }
+}
+
+impl StartRequest {
+    pub fn rpc_port(&self) -> u16 {
+        self.rpc_port.get()
+    }
+
+    /// For the audit log: bounded, escaped, and with no secret.
+    pub fn summary(&self) -> String {
+        let short = |text: &str| text.chars().take(MAX_TEXT).collect::<String>();
+        let drives = self.ssd_pcie.iter().flatten().take(64).map(ToString::to_string);
+        format!(
+            "port {}, cluster {:?}, image {:?}, drives [{}]",
+            self.rpc_port,
+            short(&self.cluster_id),
+            short(&self.spdk_image),
+            drives.collect::<Vec<_>>().join(" ")
+        )
+    }
+
+    pub(super) fn into_launch(self, own_namespace: &str) -> Result<Launch, Error> {
+        let unsupported = self.unsupported();
+        let launch = self.check(own_namespace).map_err(Error::BadArguments)?;
+        unsupported.map_or(Ok(launch), |what| Err(Error::Refused(what.into())))
+    }
+
+    fn unsupported(&self) -> Option<&'static str> {
+        let has_networks = self.networks.as_ref().is_some_and(|networks| match networks {
+            Value::Array(list) => !list.is_empty(),
+            Value::Object(map) => !map.is_empty(),
+            other => other != "",
+        });
+        if self.cluster_mode == ClusterMode::Docker {
+            Some("Docker mode is not supported: cluster_mode must be kubernetes")
+        } else if has_networks || self.pod_network == Some(true) {
+            Some("pod-network mode is not supported: leave networks and pod_network out")
+        } else {
+            None
+        }
+    }
+
+    fn check(self, own_namespace: &str) -> Result<Launch, String> {
+        let namespace = self.namespace.filter(|name| !name.is_empty());
+        let namespace = namespace.unwrap_or_else(|| own_namespace.to_owned());
+        let drives = self.ssd_pcie.unwrap_or_default();
+        let is_credential = |text: &str| (1..=MAX_TEXT).contains(&text.len());
+        require(is_dns_label(&namespace), "namespace is not the name of a namespace")?;
+        require(is_image(&self.spdk_image), "spdk_image is not the name of an image")?;
+        require(is_credential(&self.rpc_username), "rpc_username must have 1 to 512 bytes")?;
+        let password = self.rpc_password.0.expose_secret();
+        require(is_credential(password), "rpc_password must have 1 to 512 bytes")?;
+        require(are_distinct(&drives), "ssd_pcie names a drive twice")?;
+        Ok(Launch {
+            address: SocketAddr::new(self.server_ip, self.rpc_port.get()),
+            username: self.rpc_username,
+            password: self.rpc_password,
+            cluster: cluster_tag(&self.cluster_id)?,
+            namespace,
+            image: self.spdk_image,
+            cores: cores(&self.l_cores)?,
+            drives,
+            numa_node: self.socket.unwrap_or(0),
+            spdk_bytes: memory("spdk_mem", self.spdk_mem.unwrap_or(64 << 30))?,
+            system_bytes: memory("system_mem", self.system_mem.unwrap_or(4 << 30))?,
+            total_bytes: self.total_mem.as_ref().map(total_memory).transpose()?.flatten(),
+        })
+    }
+}
+
+impl Launch {
+    pub fn port(&self) -> u16 {
+        self.address.port()
+    }
+
+    /// A caller that names no cluster means any.
+    pub fn is_of(&self, cluster: Option<&str>) -> bool {
+        cluster.is_none_or(|cluster| cluster == self.cluster)
+    }
+
+    pub fn cpus(&self) -> Vec<Cpu> {
+        self.cores.iter().map(|(_, cpu)| *cpu).collect()
+    }
+
+    /// The bytes of hugepages that its pod asks for.
+    pub fn hugepage_bytes(&self) -> u64 {
+        even_mebibytes(self.spdk_bytes) + HUGEPAGE_MARGIN
+    }
+
+    /// The bytes of plain memory that its pod asks for, with CPU topology.
+    pub fn memory_bytes(&self) -> u64 {
+        even_mebibytes(self.system_bytes)
+    }
+
+    /// The fields of the request in which `other` differs.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let fields = [
+            ("server_ip", self.address == other.address),
+            ("rpc_username", self.username == other.username),
+            ("rpc_password", self.password == other.password),
+            ("cluster_id", self.cluster == other.cluster),
+            ("namespace", self.namespace == other.namespace),
+            ("spdk_image", self.image == other.image),
+            ("l_cores", self.cores == other.cores),
+            ("ssd_pcie", self.drives == other.drives),
+            ("socket", self.numa_node == other.numa_node),
+            ("spdk_mem", self.spdk_bytes == other.spdk_bytes),
+            ("system_mem", self.system_bytes == other.system_bytes),
+            ("total_mem", self.total_bytes == other.total_bytes),
+        ];
+        fields.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
+    }
+}
+
+/// The first six characters of a cluster's id, which end a pod's name.
+pub(super) fn cluster_tag(cluster_id: &str) -> Result<String, String> {
+    let tag: String = cluster_id.chars().take(6).collect();
+    require(is_dns_label(&tag), "cluster_id must begin with lowercase letters and digits")?;
+    Ok(tag)
+}
+
+fn require(holds: bool, complaint: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(complaint.to_owned()) }
+}
+
+fn are_distinct<T: Ord>(items: &[T]) -> bool {
+    BTreeSet::from_iter(items).len() == items.len()
+}
+
+/// Dots alone between slashes would let a name leave the folder that an allow-list gives.
+fn is_image(text: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[')
+            && part.chars().all(|it| it.is_ascii_alphanumeric() || "._-:@[]".contains(it))
+    };
+    text.len() <= MAX_TEXT && text.split('/').all(is_part)
+}
+
+fn cores(l_cores: &str) -> Result<Vec<(usize, Cpu)>, String> {
+    let cores = cpus::parse_l_cores(l_cores).map_err(|_| "l_cores must be like 0@4,1@5")?;
+    let (indexes, cpus): (Vec<_>, Vec<_>) = cores.iter().copied().unzip();
+    require(are_distinct(&indexes) && are_distinct(&cpus), "l_cores names a core twice")?;
+    require(cpus.iter().all(|cpu| *cpu < cpus::MAX_CPUS), "l_cores names a CPU that no host has")?;
+    Ok(cores)
+}
+
+fn memory(field: &str, bytes: u64) -> Result<u64, String> {
+    let complaint = format!("{field} must be from 2 MiB to 1 PiB, in bytes");
+    require((2 * MIB..=MAX_MEMORY).contains(&bytes), &complaint).map(|()| bytes)
+}
+
+fn total_memory(value: &Value) -> Result<Option<u64>, String> {
+    if value == "" || value == 0 {
+        return Ok(None);
+    }
+    let bytes = value.as_u64().or_else(|| parse_size::parse_size(value.as_str()?).ok());
+    memory("total_mem", bytes.ok_or("total_mem must be bytes, or a size such as 16GiB")?).map(Some)
+}
+
+/// Up to whole MiB, and then down to whole 2 MiB pages.
+fn even_mebibytes(bytes: u64) -> u64 {
+    bytes.div_ceil(MIB) / 2 * 2 * MIB
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(changes: Value) -> Result<Launch, Error> {
+        let mut body = json!({
+            "server_ip": "192.0.2.11", "rpc_port": 4420, "rpc_username": "user",
+            "rpc_password": "SENTINEL", "l_cores": "0@2,1@3", "cluster_id": "8f3a21c4-77",
+            "cluster_mode": "kubernetes", "spdk_image": "example.com/ultra:26", "socket": null,
+            "ssd_pcie": ["0000:41:00.0"], "fdb_connection": "ignored",
+        });
+        body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let request = serde_json::from_value::<StartRequest>(body);
+        request.map_err(|error| Error::BadArguments(error.to_string()))?.into_launch("own")
+    }
+
+    pub fn launch(changes: Value) -> Launch {
+        read(changes).unwrap()
+    }
+
+    #[test]
+    fn defaults_and_sizes_are_simplyblocks() {
+        let plain = launch(json!({"total_mem": "", "networks": []}));
+        assert_eq!((&*plain.cluster, &*plain.namespace, plain.total_bytes), ("8f3a21", "own", None));
+        assert_eq!((plain.hugepage_bytes() / MIB, plain.memory_bytes() / MIB), (66_048, 4096));
+        assert!(!format!("{plain:?}").contains("SENTINEL"));
+
+        let sized = launch(json!({"spdk_mem": 1002 * MIB + 1, "total_mem": "2GiB"}));
+        assert_eq!((sized.hugepage_bytes() / MIB, sized.total_bytes), (1514, Some(2 << 30)));
+        assert_eq!(plain.differences(&sized), ["spdk_mem", "total_mem"]);
+    }
+
+    #[test]
+    fn bad_values_are_bad_arguments() {
+        for change in [
+            json!({"rpc_port": 0}),
+            json!({"server_ip": "10.0.1"}),
+            json!({"rpc_password": 73_519}),
+            json!({"rpc_password": ""}),
+            json!({"l_cores": "0@1; true"}),
+            json!({"l_cores": "0@1,1@1"}),
+            json!({"cluster_id": "../abc"}),
+            json!({"cluster_id": ""}),
+            json!({"namespace": "a/b"}),
+            json!({"spdk_image": "ultra\nx: y"}),
+            json!({"spdk_image": "example.com/ours/../theirs"}),
+            json!({"ssd_pcie": ["0000:41:00.0 -b 1"]}),
+            json!({"ssd_pcie": ["0000:41:00.0", "41:00.0"]}),
+            json!({"spdk_mem": u64::MAX}),
+            json!({"total_mem": "lots"}),
+            json!({"socket": -1}),
+        ] {
+            let outcome = read(change.clone());
+            assert!(matches!(outcome, Err(Error::BadArguments(_))), "{change}: {outcome:?}");
+            assert!(!format!("{outcome:?}").contains("73519"));
+        }
+    }
+
+    #[test]
+    fn modes_that_we_lack_are_refused() {
+        for change in
+            [json!({"cluster_mode": "docker"}), json!({"pod_network": true}), json!({"networks": ["a"]})]
+        {
+            assert!(matches!(read(change.clone()), Err(Error::Refused(_))), "{change}");
+        }
+    }
+}

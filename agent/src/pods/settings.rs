@@ -1,0 +1,199 @@
+//! What may be started, and how its pod differs from the usual one.
+
+use std::path::PathBuf;
+
+use probes::memory::Hugepages;
+
+use super::Launch;
+use crate::k8s::names::DnsLabel;
+use crate::parse_words;
+use crate::settings::{Parse, Setting, Settings, Sources};
+
+const ALLOWED_IMAGES: Setting = Setting::value(
+    "allowed-images",
+    "LIST",
+    "SPDK images that may be started: repositories, full names, or prefixes that end in *; by default any",
+);
+const ALLOWED_NAMESPACES: Setting = Setting::value(
+    "allowed-namespaces",
+    "LIST",
+    "Namespaces in which SPDK pods may be started; by default any",
+);
+const PULL_POLICY: Setting =
+    Setting::value("pod-pull-policy", "POLICY", "For SPDK's image: Always, IfNotPresent or Never")
+        .default("Always");
+const HUGEPAGES: Setting = Setting::value(
+    "pod-hugepages",
+    "SIZE",
+    "Hugepages that an SPDK pod asks for, instead of its memory plus 512 MiB; with 0, none are reserved",
+);
+const SERVICE_ACCOUNT: Setting =
+    Setting::value("pod-service-account", "NAME", "Service account of SPDK pods")
+        .default("simplyblock-storage-node-sa");
+const HOST_RUN_DIR: Setting = Setting::value(
+    "host-run-dir",
+    "DIR",
+    "The host's path of --run-dir, if the agent's container has it elsewhere",
+);
+const HOST_STATE_DIR: Setting = Setting::value(
+    "host-state-dir",
+    "DIR",
+    "The host's path of --state-dir, if the agent's container has it elsewhere",
+);
+const RESTART_KUBELET: Setting = Setting::switch(
+    "restart-kubelet",
+    "Restart the kubelet through systemd when it has to learn of new hugepages",
+);
+const KUBELET_UNITS: Setting =
+    Setting::value("kubelet-units", "LIST", "The systemd units in which a kubelet may run")
+        .default("kubelet.service,k3s-agent.service,k3s.service");
+const CPU_TOPOLOGY: Setting =
+    Setting::switch("cpu-topology", "Give SPDK pods whole CPUs and memory on one NUMA node")
+        .env(&["CPU_TOPOLOGY_ENABLED"]);
+const SKIP_KUBELET_CONFIGURATION: Setting = Setting::switch(
+    "skip-kubelet-configuration",
+    "The kubelet's CPU and topology policies are set already, as --cpu-topology needs",
+)
+.env(&["SKIP_KUBELET_CONFIGURATION"]);
+const CORE_ISOLATION: Setting =
+    Setting::switch("core-isolation", "Not supported: starts are refused").env(&["CORE_ISOLATION"]);
+const UBUNTU_HOST: Setting =
+    Setting::switch("ubuntu-host", "Not supported: starts are refused").env(&["UBUNTU_HOST"]);
+
+#[derive(Debug, Clone)]
+pub struct PodSettings {
+    allowed_images: Option<Vec<String>>,
+    allowed_namespaces: Option<Vec<String>>,
+    pub pull_policy: &'static str,
+    hugepage_bytes: Option<u64>,
+    pub service_account: String,
+    pub host_run_dir: Option<PathBuf>,
+    pub host_state_dir: Option<PathBuf>,
+    /// `None` unless we may restart the kubelet.
+    pub kubelet_units: Option<Vec<String>>,
+    pub cpu_topology: bool,
+    /// A preparation of the host that the settings ask for, and that we do not make.
+    unsupported: Option<&'static str>,
+}
+
+impl Settings for PodSettings {
+    fn read(sources: &mut Sources) -> Self {
+        let namespaces: Option<Vec<DnsLabel>> = sources.optional(&ALLOWED_NAMESPACES);
+        let units: Vec<Unit> = sources.get(&KUBELET_UNITS);
+        let may_restart: bool = sources.get(&RESTART_KUBELET);
+        let cpu_topology = sources.get(&CPU_TOPOLOGY);
+        let [is_kubelet_ready, isolates_cores, is_ubuntu] =
+            [&SKIP_KUBELET_CONFIGURATION, &CORE_ISOLATION, &UBUNTU_HOST]
+                .map(|setting| sources.get::<bool>(setting));
+        let unsupported = if is_ubuntu {
+            Some("installing Ubuntu's modules is not supported: install linux-modules-extra on the host, and unset UBUNTU_HOST")
+        } else if cpu_topology && !is_kubelet_ready {
+            Some("setting the kubelet's CPU policy, or joining an OpenShift machine pool for it, is not supported: configure the kubelet, and set SKIP_KUBELET_CONFIGURATION")
+        } else if isolates_cores && !cpu_topology {
+            Some("isolating cores is not supported: set isolcpus on the host, and unset CORE_ISOLATION")
+        } else {
+            None
+        };
+        Self {
+            allowed_images: sources.optional(&ALLOWED_IMAGES),
+            allowed_namespaces: namespaces.map(|all| all.into_iter().map(|it| it.0).collect()),
+            pull_policy: sources.get::<PullPolicy>(&PULL_POLICY).0,
+            hugepage_bytes: sources.optional(&HUGEPAGES).map(|WholePages(bytes)| bytes),
+            service_account: sources.get::<DnsLabel>(&SERVICE_ACCOUNT).0,
+            host_run_dir: sources.optional(&HOST_RUN_DIR).map(|Absolute(path)| path),
+            host_state_dir: sources.optional(&HOST_STATE_DIR).map(|Absolute(path)| path),
+            kubelet_units: may_restart.then(|| units.into_iter().map(|it| it.0).collect()),
+            cpu_topology,
+            unsupported,
+        }
+    }
+}
+
+impl PodSettings {
+    /// Says why `launch` may not be started, if the settings forbid it.
+    pub(super) fn permit(&self, launch: &Launch) -> Result<(), String> {
+        let Launch { image, namespace, .. } = launch;
+        if let Some(allowed) = &self.allowed_images
+            && !allowed.iter().any(|pattern| covers(pattern, image))
+        {
+            return Err(format!("the image {image} is not among --allowed-images"));
+        }
+        if self.allowed_namespaces.as_ref().is_some_and(|allowed| !allowed.contains(namespace)) {
+            return Err(format!("the namespace {namespace} is not among --allowed-namespaces"));
+        }
+        self.unsupported.map_or(Ok(()), |what| Err(what.to_owned()))
+    }
+
+    /// The bytes of hugepages that the pod of `launch` asks for.
+    pub fn hugepage_bytes(&self, launch: &Launch) -> u64 {
+        self.hugepage_bytes.unwrap_or_else(|| launch.hugepage_bytes())
+    }
+}
+
+/// A repository covers its tags and digests, but no longer name, and no registry on another port.
+fn covers(pattern: &str, image: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => image.starts_with(prefix),
+        None => image.strip_prefix(pattern).is_some_and(|rest| {
+            rest.is_empty() || (rest.starts_with([':', '@']) && !rest.contains('/'))
+        }),
+    }
+}
+
+struct PullPolicy(&'static str);
+
+parse_words!(PullPolicy {
+    "always" => PullPolicy("Always"),
+    "ifnotpresent" => PullPolicy("IfNotPresent"),
+    "never" => PullPolicy("Never"),
+});
+
+struct WholePages(u64);
+
+impl Parse for WholePages {
+    fn parse(text: &str) -> Result<Self, String> {
+        let bytes = parse_size::parse_size(text.trim()).ok();
+        (bytes.filter(|bytes| bytes.is_multiple_of(Hugepages::PAGE_SIZE)).map(Self))
+            .ok_or("expected a multiple of 2 MiB, such as 0 or 4Gi".into())
+    }
+}
+
+struct Absolute(PathBuf);
+
+impl Parse for Absolute {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.starts_with('/').then(|| Self(text.into())).ok_or("expected an absolute path".into())
+    }
+}
+
+struct Unit(String);
+
+impl Parse for Unit {
+    fn parse(text: &str) -> Result<Self, String> {
+        (text.ends_with(".service") && !text.starts_with('-'))
+            .then(|| Self(text.to_owned()))
+            .ok_or("expected a name that ends in .service".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_covers_no_look_alike() {
+        for (pattern, image, is_covered) in [
+            ("example.com/ultra", "example.com/ultra", true),
+            ("example.com/ultra", "example.com/ultra:26", true),
+            ("example.com/ultra", "example.com/ultra@sha256:ab", true),
+            ("example.com/ultra", "example.com/ultra-other:26", false),
+            ("example.com/ultra", "example.com/ultra/other", false),
+            ("example.com/ultra:26", "example.com/ultra:261", false),
+            ("ultra", "ultra:5000/other", false),
+            ("example.com/*", "example.com/any/thing:1", true),
+            ("example.com/*", "example.com.test/ultra", false),
+        ] {
+            assert_eq!(covers(pattern, image), is_covered, "{pattern} {image}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Keeps the records in `<state-dir>/instances/<port>.json`. Everything here blocks.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use crate::files;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Deserialize)]
+struct Anything {}
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    folder: PathBuf,
+}
+
+impl Store {
+    pub fn new(state_dir: &Path) -> Self {
+        Self { folder: state_dir.join("instances") }
+    }
+
+    /// Every record, or why it cannot be read. One bad file must not keep the other instances down.
+    pub fn load(&self) -> Vec<anyhow::Result<Record>> {
+        let entries = match self.folder.read_dir() {
+            Ok(entries) => entries,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Vec::new(),
+            Err(error) => return vec![Err(anyhow!("cannot list {}: {error}", self.folder.display()))],
+        };
+        let port = |name: &str| name.strip_suffix(".json")?.parse().ok();
+        (entries.flatten().filter_map(|entry| port(entry.file_name().to_str()?)))
+            .map(|port| self.read(port).with_context(|| self.path(port).display().to_string()))
+            .collect()
+    }
+
+    /// Writes the record of `port`, or removes it.
+    pub fn save(&self, port: u16, record: Option<&Record>) -> anyhow::Result<()> {
+        let path = self.path(port);
+        (self.folder.parent().map_or(Ok(()), fs::create_dir_all))
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&self.folder))
+            .with_context(|| format!("cannot create {}", self.folder.display()))?;
+        files::remove_drafts(&path)?;
+        let Some(content) = record else { return files::remove(&path) };
+        let text = serde_json::to_string_pretty(&Versioned { version: VERSION, content })?;
+        files::replace(&path, format!("{text}\n").as_bytes(), 0o600)
+    }
+
+    fn read(&self, port: u16) -> anyhow::Result<Record> {
+        let bytes = fs::read(self.path(port))?;
+        // The parser's own words may quote the password.
+        let corrupt = |error: serde_json::Error| anyhow!("it is corrupt at line {}", error.line());
+        let Versioned::<Anything> { version, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+        ensure!(version == VERSION, "it has version {version}, and this agent knows {VERSION}");
+        let Versioned::<Record> { content, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+        ensure!(content.launch.port() == port, "it is the record of another port");
+        Ok(content)
+    }
+
+    fn path(&self, port: u16) -> PathBuf {
+        self.folder.join(format!("{port}.json"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIXTURE: &str = include_str!("../../../tests/fixtures/instances/v1.json");
+
+    #[test]
+    fn version_1_is_read_and_written_beside_bad_files() {
+        let state = tempfile::tempdir().unwrap();
+        let store = Store::new(state.path());
+        fs::create_dir(&store.folder).unwrap();
+        fs::write(store.path(4420), FIXTURE).unwrap();
+        fs::write(store.path(4422), &FIXTURE[..200]).unwrap();
+        fs::write(store.path(4424), r#"{"version": 2}"#).unwrap();
+
+        let (good, bad): (Vec<_>, Vec<_>) = store.load().into_iter().partition(Result::is_ok);
+        let bad = format!("{bad:?}");
+        assert!(bad.contains("it is corrupt") && bad.contains("it has version 2"), "{bad}");
+        let [Ok(record)] = &good[..] else { panic!("{good:?}") };
+        let written = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        store.save(4420, Some(record)).unwrap();
+        assert_eq!(written(&fs::read_to_string(store.path(4420)).unwrap()), written(FIXTURE));
+    }
+}
