@@ -92,7 +92,8 @@ mod tests {
 
     #[test]
     fn only_live_instances_hold_drives_and_nobody_holds_the_dummy() {
-        let tenants = [tenant(1, "41:00.0", true), tenant(2, "42:00.0", false), tenant(3, DUMMY_DRIVE, true)];
+        let tenants =
+            [tenant(1, "41:00.0", true), tenant(2, "42:00.0", false), tenant(3, DUMMY_DRIVE, true)];
         let refusal = admit(&on(9, "41:00.0"), &tenants, None).unwrap_err();
         assert_eq!(refusal, "drive 0000:41:00.0 belongs to the live instance on port 1");
         for launch in [on(1, "41:00.0"), on(9, "42:00.0"), on(9, DUMMY_DRIVE)] {
@@ -119,7 +120,8 @@ mod tests {
 
     #[test]
     fn a_dead_instance_keeps_its_place_until_another_takes_it() {
-        let tenants = [tenant(1, "41:00.0", true), tenant(2, "42:00.0", false), tenant(3, "43:00.0", false)];
+        let tenants =
+            [tenant(1, "41:00.0", true), tenant(2, "42:00.0", false), tenant(3, "43:00.0", false)];
         let displaced = |launch, slots| Vec::from_iter(displaced(&launch, &tenants, slots));
         assert_eq!(displaced(on(2, "42:00.0"), Some(3)), [0; 0]);
         assert_eq!(displaced(on(9, "42:00.0"), Some(3)), [2]);

@@ -90,7 +90,9 @@ impl Pods {
             if self.roster.has_unsaved() {
                 let Some(_pass) = self.app.gate.enter().await else { return };
                 if let Err(error) = self.roster.save().await {
-                    tracing::warn!("cannot store an instance's state, and will try again: {error:#}");
+                    tracing::warn!(
+                        "cannot store an instance's state, and will try again: {error:#}"
+                    );
                 }
             }
             tokio::select! {

@@ -28,10 +28,12 @@ impl Pods {
         if wanted == 0 {
             return Ok(());
         }
-        let needs = needs(launch, wanted.saturating_add(self.bytes_beside(launch, pods)), config.as_ref());
+        let needs =
+            needs(launch, wanted.saturating_add(self.bytes_beside(launch, pods)), config.as_ref());
         let running = pods.iter().filter(|pod| pod.port == port && pod.phase == Phase::Running);
         let own = running.map(|pod| pod.hugepage_bytes).sum();
-        let (host, node, used) = (self.host.clone(), launch.numa_node, launch.spdk_bytes.min(wanted));
+        let (host, node, used) =
+            (self.host.clone(), launch.numa_node, launch.spdk_bytes.min(wanted));
         let reserved = blocking(move || reserve(&host, &needs, node, used, own))
             .await
             .map_err(|error| Error::Refused(format!("{error:#}")))?;
@@ -127,7 +129,9 @@ async fn await_advertised(api: &PodApi, port: u16, wanted: u64) -> Result<(), Er
         };
         let Some(lack) = lack else { return Ok(()) };
         if Instant::now() >= deadline {
-            return Err(Error::Refused(format!("{KUBELET_PATIENCE:?} after the kubelet's restart, {lack}")));
+            return Err(Error::Refused(format!(
+                "{KUBELET_PATIENCE:?} after the kubelet's restart, {lack}"
+            )));
         }
         sleep(NODE_POLL).await;
     }

@@ -18,7 +18,11 @@ const KUBELET_PATIENCE: Duration = Duration::from_secs(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Pods {
-    pub(super) async fn carry_out_kill(&self, port: u16, cluster: Option<&str>) -> Result<(), Error> {
+    pub(super) async fn carry_out_kill(
+        &self,
+        port: u16,
+        cluster: Option<&str>,
+    ) -> Result<(), Error> {
         let began = Instant::now();
         let record = self.roster.record(port);
         // The socket on this port is then another cluster's.
@@ -50,7 +54,8 @@ impl Pods {
                 return Ok(());
             }
             for pod in pods.iter().filter(|_| is_dead && is_kubelet_late) {
-                let has_answered = record.as_ref().is_some_and(|it| it.owns(pod) && it.has_answered);
+                let has_answered =
+                    record.as_ref().is_some_and(|it| it.owns(pod) && it.has_answered);
                 if can_do_without_kubelet(pod, has_answered) {
                     self.delete(pod, 0).await?;
                 }

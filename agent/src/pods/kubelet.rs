@@ -17,8 +17,10 @@ pub fn restart(units: &[String]) -> anyhow::Result<()> {
         let call = ["org.freedesktop.systemd1.Manager", "TryRestartUnit", "ss", unit, "replace"];
         program::run("busctl", &[&["--system", "call"][..], &manager, &call].concat(), TIMEOUT)
     };
-    let failures: Vec<_> =
-        units.iter().filter_map(|unit| Some(format!("{unit}: {:#}", restart(unit).err()?))).collect();
+    let failures: Vec<_> = units
+        .iter()
+        .filter_map(|unit| Some(format!("{unit}: {:#}", restart(unit).err()?)))
+        .collect();
     if failures.len() == units.len() {
         bail!("the kubelet cannot be restarted: {}", failures.join("; "));
     }

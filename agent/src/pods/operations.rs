@@ -125,7 +125,8 @@ impl Operations {
         });
         let outcome = async move {
             // Even after a panic the lane is cleared.
-            let outcome = working.await.unwrap_or_else(|error| Err(Error::Fault(error.to_string())));
+            let outcome =
+                working.await.unwrap_or_else(|error| Err(Error::Fault(error.to_string())));
             let mut lanes = lanes.lock();
             lanes.entry(port).and_modify(leave);
             lanes.retain(|_, lane| lane.start.is_some() || !lane.kills.is_empty());
@@ -138,7 +139,12 @@ impl Operations {
     }
 }
 
-async fn answer_within<T: Clone>(time: Duration, what: &str, outcome: Outcome<T>) -> Result<T, Error> {
-    let late = |_| Err(Error::Fault(format!("the {what} has not finished within {time:?}, and goes on")));
+async fn answer_within<T: Clone>(
+    time: Duration,
+    what: &str,
+    outcome: Outcome<T>,
+) -> Result<T, Error> {
+    let late =
+        |_| Err(Error::Fault(format!("the {what} has not finished within {time:?}, and goes on")));
     timeout(time, outcome).await.unwrap_or_else(late)
 }

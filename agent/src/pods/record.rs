@@ -103,7 +103,8 @@ pub(super) mod tests {
 
     #[test]
     fn late_news_and_an_earlier_pod_change_nothing() {
-        let (earlier, mut record) = (Record::new(launch(json!({}))), Record::new(launch(json!({}))));
+        let (earlier, mut record) =
+            (Record::new(launch(json!({}))), Record::new(launch(json!({}))));
         record.see(&[Sighting { is_deleted: true, ..pod_of(&earlier, Phase::Running) }]);
         record.see(&[]);
         assert_eq!((record.stage, record.state()), (Stage::Planned, State::Stopped));

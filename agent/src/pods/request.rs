@@ -281,7 +281,10 @@ pub(super) mod tests {
     #[test]
     fn defaults_and_sizes_are_simplyblocks() {
         let plain = launch(json!({"total_mem": "", "networks": []}));
-        assert_eq!((&*plain.cluster, &*plain.namespace, plain.total_bytes), ("8f3a21", "own", None));
+        assert_eq!(
+            (&*plain.cluster, &*plain.namespace, plain.total_bytes),
+            ("8f3a21", "own", None)
+        );
         assert_eq!((plain.hugepage_bytes() / MIB, plain.memory_bytes() / MIB), (66_048, 4096));
         assert!(!format!("{plain:?}").contains("SENTINEL"));
 
@@ -318,9 +321,11 @@ pub(super) mod tests {
 
     #[test]
     fn modes_that_we_lack_are_refused() {
-        for change in
-            [json!({"cluster_mode": "docker"}), json!({"pod_network": true}), json!({"networks": ["a"]})]
-        {
+        for change in [
+            json!({"cluster_mode": "docker"}),
+            json!({"pod_network": true}),
+            json!({"networks": ["a"]}),
+        ] {
             assert!(matches!(read(change.clone()), Err(Error::Refused(_))), "{change}");
         }
     }

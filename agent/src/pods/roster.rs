@@ -50,7 +50,9 @@ impl Roster {
         for record in roster.store.load() {
             match record {
                 Ok(record) => roster.resume(record),
-                Err(error) => tracing::error!("an instance is not served until its next start: {error:#}"),
+                Err(error) => {
+                    tracing::error!("an instance is not served until its next start: {error:#}")
+                }
             }
         }
         roster
@@ -169,16 +171,19 @@ impl Roster {
 
     /// Whether an SPDK listens on the socket of `port`, be it silent.
     pub async fn is_spdk_there(&self, port: u16) -> bool {
-        let link = self.app.instances.get(port).and_then(|it| it.health.borrow().link.clone());
+        let health = self.app.instances.get(port).map(|it| it.health.borrow().clone());
+        // After a kill the monitor may be behind.
+        let link = health.filter(|it| it.state != State::Stopped).and_then(|it| it.link);
         // The monitor may be between two attempts. A full backlog is a sign of life too.
         matches!(link, Some(Link::Connected | Link::Stalled))
             || (UnixStream::connect(self.socket(port)).await)
                 .map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |_| true)
     }
 
-    /// All who have a share of this worker, or had: the pods, and our records.
+    /// All who have a share of this worker, or had: the live pods, and our records.
     pub async fn tenants(&self, pods: &[Sighting]) -> Vec<Tenant> {
-        let mut tenants: Vec<_> = pods.iter().map(Tenant::of_pod).collect();
+        let mut tenants: Vec<_> =
+            pods.iter().filter(|it| it.is_live()).map(Tenant::of_pod).collect();
         for record in self.records() {
             // SPDK outlives a pod that was deleted by force.
             let is_live = self.is_spdk_there(record.launch.port()).await;

@@ -86,11 +86,17 @@ impl Settings for PodSettings {
             [&SKIP_KUBELET_CONFIGURATION, &CORE_ISOLATION, &UBUNTU_HOST]
                 .map(|setting| sources.get::<bool>(setting));
         let unsupported = if is_ubuntu {
-            Some("installing Ubuntu's modules is not supported: install linux-modules-extra on the host, and unset UBUNTU_HOST")
+            Some(
+                "installing Ubuntu's modules is not supported: install linux-modules-extra on the host, and unset UBUNTU_HOST",
+            )
         } else if cpu_topology && !is_kubelet_ready {
-            Some("setting the kubelet's CPU policy, or joining an OpenShift machine pool for it, is not supported: configure the kubelet, and set SKIP_KUBELET_CONFIGURATION")
+            Some(
+                "setting the kubelet's CPU policy, or joining an OpenShift machine pool for it, is not supported: configure the kubelet, and set SKIP_KUBELET_CONFIGURATION",
+            )
         } else if isolates_cores && !cpu_topology {
-            Some("isolating cores is not supported: set isolcpus on the host, and unset CORE_ISOLATION")
+            Some(
+                "isolating cores is not supported: set isolcpus on the host, and unset CORE_ISOLATION",
+            )
         } else {
             None
         };

@@ -32,7 +32,10 @@ pub(super) const NODE_POLL: Duration = Duration::from_secs(1);
 enum Plan {
     /// An identical start has made this pod already.
     Keep(String),
-    Create { hostname: Option<String>, displaced: BTreeSet<u16> },
+    Create {
+        hostname: Option<String>,
+        displaced: BTreeSet<u16>,
+    },
 }
 
 impl Pods {
@@ -77,7 +80,8 @@ impl Pods {
     async fn prepare(&self, api: &PodApi, launch: &Launch) -> Result<Plan, Error> {
         let (port, pods) = (launch.port(), api.list().await?);
         let record = self.roster.record(port);
-        if let Some(pod) = record.and_then(|it| pods.iter().find(|pod| it.is_coming_up(launch, pod)))
+        if let Some(pod) =
+            record.and_then(|it| pods.iter().find(|pod| it.is_coming_up(launch, pod)))
             && !self.roster.is_spdk_there(port).await
         {
             return Ok(Plan::Keep(pod.name.clone()));
@@ -154,7 +158,11 @@ impl Pods {
     }
 
     /// Describes the pod, and makes the folder of its socket.
-    async fn blueprint(&self, record: &Record, hostname: Option<String>) -> Result<Blueprint, Error> {
+    async fn blueprint(
+        &self,
+        record: &Record,
+        hostname: Option<String>,
+    ) -> Result<Blueprint, Error> {
         let (port, settings, host) = (record.launch.port(), &self.settings, &self.host);
         SocketPath::parse(&self.socket(port).to_string_lossy())
             .map_err(|cause| Error::Refused(format!("--run-dir is too long: {cause}")))?;
@@ -181,7 +189,9 @@ impl Pods {
 
 /// Asks as a stranger would, so that the agent's own other ports count as held.
 fn check_unheld(launch: &Launch) -> Result<(), Error> {
-    Ports::default().check_free(launch.address).map_err(|error| Error::Refused(format!("{error:#}")))
+    Ports::default()
+        .check_free(launch.address)
+        .map_err(|error| Error::Refused(format!("{error:#}")))
 }
 
 /// A cordon announces a drain or a reboot. Returns the Node's host name label.
@@ -193,7 +203,9 @@ async fn await_uncordoned(api: &PodApi, port: u16) -> Result<Option<String>, Err
     }
     while room.is_cordoned {
         if Instant::now() >= deadline {
-            return Err(Error::Refused("the Node is cordoned: uncordon it, and start again".into()));
+            return Err(Error::Refused(
+                "the Node is cordoned: uncordon it, and start again".into(),
+            ));
         }
         sleep(NODE_POLL).await;
         room = api.room(port).await?;

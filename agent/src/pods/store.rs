@@ -38,7 +38,9 @@ impl Store {
         let entries = match self.folder.read_dir() {
             Ok(entries) => entries,
             Err(error) if error.kind() == ErrorKind::NotFound => return Vec::new(),
-            Err(error) => return vec![Err(anyhow!("cannot list {}: {error}", self.folder.display()))],
+            Err(error) => {
+                return vec![Err(anyhow!("cannot list {}: {error}", self.folder.display()))];
+            }
         };
         let port = |name: &str| name.strip_suffix(".json")?.parse().ok();
         (entries.flatten().filter_map(|entry| port(entry.file_name().to_str()?)))
@@ -62,9 +64,11 @@ impl Store {
         let bytes = fs::read(self.path(port))?;
         // The parser's own words may quote the password.
         let corrupt = |error: serde_json::Error| anyhow!("it is corrupt at line {}", error.line());
-        let Versioned::<Anything> { version, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+        let Versioned::<Anything> { version, .. } =
+            serde_json::from_slice(&bytes).map_err(corrupt)?;
         ensure!(version == VERSION, "it has version {version}, and this agent knows {VERSION}");
-        let Versioned::<Record> { content, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+        let Versioned::<Record> { content, .. } =
+            serde_json::from_slice(&bytes).map_err(corrupt)?;
         ensure!(content.launch.port() == port, "it is the record of another port");
         Ok(content)
     }

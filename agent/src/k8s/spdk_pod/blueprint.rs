@@ -49,8 +49,14 @@ impl Blueprint {
         let metadata = ObjectMeta {
             name: Some(format!("{NAME_PREFIX}{port}-{}", self.launch.cluster)),
             namespace: Some(self.launch.namespace.clone()),
-            labels: map([("app", &format!("spdk-app-{port}")), ("role", "simplyblock-storage-node")]),
-            annotations: map([("log-collector/enabled", "true"), (START_ID_ANNOTATION, &self.start_id)]),
+            labels: map([
+                ("app", &format!("spdk-app-{port}")),
+                ("role", "simplyblock-storage-node"),
+            ]),
+            annotations: map([
+                ("log-collector/enabled", "true"),
+                (START_ID_ANNOTATION, &self.start_id),
+            ]),
             ..ObjectMeta::default()
         };
         let spec = PodSpec {
@@ -101,7 +107,12 @@ impl Blueprint {
     fn environment(&self) -> Vec<EnvVar> {
         let launch = &self.launch;
         let drives = |prefix: &str| {
-            launch.drives.iter().map(|drive| format!("{prefix}{drive}")).collect::<Vec<_>>().join(" ")
+            launch
+                .drives
+                .iter()
+                .map(|drive| format!("{prefix}{drive}"))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let total_megabytes = launch.total_bytes.map(|bytes| (bytes / 1_000_000).to_string());
         [
@@ -159,7 +170,11 @@ impl Blueprint {
             ("var-crash", "/var/crash", host(Path::new("/var/crash"), true)),
         ]
         .map(|(name, path, volume)| {
-            let mount = VolumeMount { name: name.into(), mount_path: path.into(), ..VolumeMount::default() };
+            let mount = VolumeMount {
+                name: name.into(),
+                mount_path: path.into(),
+                ..VolumeMount::default()
+            };
             (Volume { name: name.into(), ..volume }, mount)
         })
         .into()

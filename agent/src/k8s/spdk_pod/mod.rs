@@ -114,7 +114,8 @@ impl PodApi {
     }
 
     async fn all_on_node(&self) -> Result<Vec<Pod>, Failure> {
-        let (connection, params) = (&self.worker.connection, ListParams::default().fields(&self.on_node()));
+        let (connection, params) =
+            (&self.worker.connection, ListParams::default().fields(&self.on_node()));
         let (pods, is_confined) = match send(connection.all().list(&params)).await {
             Err(Failure { code: Failure::FORBIDDEN, .. }) => {
                 (send(connection.namespaced().list(&params)).await?, true)

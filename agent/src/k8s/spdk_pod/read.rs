@@ -52,7 +52,8 @@ fn sighting(pod: &Pod) -> Option<Sighting> {
 /// SPDK's container counts, not the pod: a proxy or a sidecar runs on after it, or is still pulled.
 fn phase(pod: &Pod) -> Phase {
     let status = pod.status.as_ref();
-    let mut containers = status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let mut containers =
+        status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let state = containers.find(|it| it.name == SPDK_CONTAINER).and_then(|it| it.state.as_ref());
     match state {
         Some(state) if state.terminated.is_some() => Phase::Ended,

@@ -1,0 +1,152 @@
+//! Plays the kubelet for SPDK pods, at a pace that the test sets. It needs no privileges.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::allow_spdk_pods;
+use crate::cluster::{Api, Cluster, Worker, paths};
+use crate::{Process, Sandbox, agent_binary};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How far a [`StandIn`] takes a pod.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    /// It does nothing, like a kubelet that is down. Its SPDKs run on.
+    Down,
+    /// It ends deleted pods, and leaves new ones pending.
+    Pull,
+    /// It runs containers, whose SPDK does not listen yet.
+    Boot,
+    /// It runs a simulator in each, on the pod's host path.
+    Run,
+}
+
+/// A worker's stand-in kubelet. Dropping it kills its simulators.
+#[derive(Debug)]
+pub struct StandIn(Arc<Mutex<Inner>>);
+
+#[derive(Debug)]
+struct Inner {
+    api: Api,
+    sandbox: Sandbox,
+    node: String,
+    pace: Pace,
+    /// By the UID of their pod, with its name. `None` after a crash.
+    spdks: HashMap<String, (String, Option<Process>)>,
+}
+
+impl StandIn {
+    /// Starts at [`Pace::Run`]. The Node gets 1 TiB of hugepages, and SPDK pods their account.
+    pub fn start(cluster: &Cluster, worker: &Worker) -> Self {
+        allow_spdk_pods(cluster);
+        let hugepages = json!({"hugepages-2Mi": "1Ti"});
+        worker.patch_status(json!({"capacity": hugepages, "allocatable": hugepages}));
+        let inner = Arc::new(Mutex::new(Inner {
+            api: cluster.admin.clone(),
+            sandbox: cluster.sandbox.clone(),
+            node: worker.name.clone(),
+            pace: Pace::Run,
+            spdks: HashMap::new(),
+        }));
+        let weak = Arc::downgrade(&inner);
+        thread::spawn(move || {
+            while let Some(inner) = Weak::upgrade(&weak) {
+                inner.lock().map(|mut inner| inner.sync()).ok();
+                drop(inner);
+                thread::sleep(POLL_INTERVAL);
+            }
+        });
+        Self(inner)
+    }
+
+    /// Sets how far it takes pods from now on.
+    pub fn set_pace(&self, pace: Pace) {
+        self.inner().pace = pace;
+    }
+
+    /// Kills the SPDK of the pod called `name`, which ends its container.
+    pub fn crash(&self, name: &str) {
+        let mut inner = self.inner();
+        let mut spdks = inner.spdks.values_mut().filter(|(pod, _)| pod == name);
+        assert!(spdks.any(|(_, spdk)| spdk.take().is_some()), "no SPDK runs in {name}");
+    }
+
+    /// How many simulators run.
+    pub fn running(&self) -> usize {
+        self.inner().spdks.values().filter(|(_, spdk)| spdk.is_some()).count()
+    }
+
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().expect("an unpoisoned lock")
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        if let Ok(mut inner) = self.0.lock() {
+            inner.pace = Pace::Down;
+            inner.spdks.clear();
+        }
+    }
+}
+
+impl Inner {
+    /// A request that fails is made again in the next round.
+    fn sync(&mut self) {
+        if self.pace == Pace::Down {
+            return;
+        }
+        let selector = format!("spec.nodeName={}&labelSelector=role", self.node);
+        let path = format!("{}?fieldSelector={selector}", paths::PODS);
+        let Ok(reply) = self.api.try_send("GET", &path, &Value::Null) else { return };
+        let Some(pods) = reply.body["items"].as_array() else { return };
+        self.spdks.retain(|uid, _| pods.iter().any(|pod| pod["metadata"]["uid"] == **uid));
+        pods.iter().for_each(|pod| self.sync_pod(pod));
+    }
+
+    fn sync_pod(&mut self, pod: &Value) {
+        let [name, uid] = ["name", "uid"].map(|key| pod["metadata"][key].as_str().expect(key));
+        let path = format!("{}/{name}", paths::PODS);
+        if pod["metadata"]["deletionTimestamp"].is_string() {
+            self.spdks.remove(uid);
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+            self.api.try_send("DELETE", &path, &options).ok();
+            return;
+        }
+        if self.pace == Pace::Pull || pod["status"]["phase"] == "Failed" {
+            return;
+        }
+        if self.pace == Pace::Run && !self.spdks.contains_key(uid) {
+            let spdk = self.simulator(pod, uid);
+            self.spdks.insert(uid.to_owned(), (name.to_owned(), Some(spdk)));
+        }
+        let (phase, state) = match self.spdks.get(uid) {
+            Some((_, None)) => ("Failed", json!({"terminated": {"exitCode": 137}})),
+            _ => ("Running", json!({"running": {}})),
+        };
+        if pod["status"]["phase"] != phase {
+            let container = json!({"name": "spdk-container", "state": state});
+            let status = json!({"phase": phase, "containerStatuses": [container]});
+            let patch = json!({"metadata": {"uid": uid}, "status": status});
+            self.api.try_send("PATCH", &format!("{path}/status"), &patch).ok();
+        }
+    }
+
+    /// A pod of simplyblock's own making keeps its socket to itself.
+    fn simulator(&self, pod: &Value, uid: &str) -> Process {
+        let mut volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
+        let shared = volumes.find(|volume| volume["name"] == "rpc-socket");
+        let folder = shared.and_then(|volume| volume["hostPath"]["path"].as_str());
+        let folder = folder.map_or_else(|| self.sandbox.path(uid), PathBuf::from);
+        std::fs::create_dir_all(&folder).expect("create a socket's folder");
+        let mut command = self.sandbox.command(agent_binary());
+        command.args(["simulator", "--flavor", "simplyblock", "--rpc-socket"]);
+        Process::spawn(command.arg(folder.join("spdk.sock")))
+    }
+}
