@@ -116,6 +116,16 @@ fn our_layout_is_not_foreign_unless_someone_put_a_file_system_in_it() {
 }
 
 #[test]
+fn the_nbd_device_that_spdk_serves_can_be_partitioned() {
+    let rig = Rig::new();
+    let disk = rig.disk("nbd0", "", SIZE);
+    disk.node();
+    rig.process(41, "reactor_0", "/dev/nbd0");
+    rig.devices("partition /dev/nbd0 --yes").success();
+    assert_eq!(sfdisk(&rig, &disk)["partitions"][1]["name"], "part1");
+}
+
+#[test]
 fn nothing_is_destroyed_without_a_yes() {
     let (rig, _, disk) = Rig::with_drive();
     disk.content(0, b"XFSB");

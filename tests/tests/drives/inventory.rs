@@ -1,5 +1,7 @@
 //! What `devices` reports of a folder of plain files.
 
+use std::os::unix::fs::MetadataExt;
+
 use serde_json::{Value, json};
 
 use crate::rig::{ADDRESS, MIB, Rig, SIZE, assert_has, find};
@@ -95,6 +97,22 @@ fn a_drive_that_spdk_has_is_listed_and_an_unknown_numa_node_is_null() {
         let expected =
             json!({"driver": driver, "numa_node": null, "in_use": null, "foreign": null});
         assert_has(&devices[index], expected);
+    }
+}
+
+#[test]
+fn a_note_of_version_1_names_a_drive_that_spdk_has_until_another_is_plugged_in() {
+    let (rig, controller, _) = Rig::with_drive();
+    controller.bind("vfio-pci");
+    let own = rig.path("/sys/bus/pci/devices/0000:01:00.0").metadata().unwrap().ino();
+    std::fs::create_dir_all(rig.sandbox.path("run/drives")).unwrap();
+    for (inode, serial) in [(own, json!("S0")), (own + 1, Value::Null)] {
+        let note = json!({
+            "version": 1, "inode": inode,
+            "serial": "S0", "model": "Example SSD", "size": SIZE, "sector_size": 512,
+        });
+        rig.sandbox.write("run/drives/0000:01:00.0.json", note.to_string());
+        assert_eq!(rig.report()["devices"][0]["serial"], serial);
     }
 }
 

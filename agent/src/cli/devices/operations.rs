@@ -178,6 +178,10 @@ impl Run<'_> {
         outcome: &str,
         work: impl FnOnce(Claim, Progress) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
+        if let Target::Controller(address) = *target {
+            // Its serial may be hidden, and only that tells our drive from another in its place.
+            self.drives.inspect(address, Claim::Forced)?;
+        }
         let (claim, description) = self.look_at(target, consent.force)?;
         self.drives.check(target, claim)?;
         if !consent.yes {

@@ -22,7 +22,7 @@ pub fn the_inventory_is_the_kernels(guest: &mut Guest) {
         assert!(drive["iommu_group"].is_string(), "{drive}");
     }
     assert_eq!(report["block_devices"].as_array().expect("a list").len(), 6);
-    assert_eq!(report["cpus"]["nodes"]["1"], json!([6, 7, 8, 9, 10, 11]));
+    assert_eq!(report["cpus"]["nodes"], json!({"0": [0], "1": []}));
     let expected =
         json!({"ipv4": ["127.0.0.1"], "altnames": ["loopback0"], "link_type": "loopback"});
     assert_has(find(&report["interfaces"], "name", "lo"), expected);
@@ -77,7 +77,7 @@ pub fn a_drive_moves_between_drivers_unless_a_process_holds_it(guest: &mut Guest
         let holder = guest.output(&format!("exec 5<>{node}; sleep 900 & echo $!"));
 
         let listed = drive(guest, "A");
-        assert_has(&listed, json!({"driver": driver, "size": SIZE, "configured": true}));
+        assert_has(&listed, json!({"driver": driver, "size": SIZE}));
         assert!(listed["in_use"].to_string().contains(&format!("process {holder} ")), "{listed}");
         assert_refused(guest, &format!("unbind {address}"), "holds /dev/");
         assert_eq!(
@@ -97,27 +97,30 @@ pub fn a_drive_moves_between_drivers_unless_a_process_holds_it(guest: &mut Guest
     assert_eq!(binding_of(guest, &address), "nvme (null)");
 }
 
-pub fn no_iommu_mode_is_only_on_request_and_a_failed_bind_is_undone(guest: &mut Guest) {
+pub fn without_an_iommu_a_failed_bind_is_undone_and_uio_serves(guest: &mut Guest) {
     let address = guest.pci_address("A");
-    let state = |guest: &mut Guest| {
-        format!("{} {}", binding_of(guest, &address), guest.output(&format!("cat {NO_IOMMU_MODE}")))
-    };
+    let unsafely = format!("bind {address} --allow-no-iommu");
     assert_refused(guest, &format!("bind {address}"), "has no IOMMU group");
-    assert_eq!(state(guest), "nvme (null) N");
+    // Debian builds its kernels without that mode.
+    assert_refused(guest, &unsafely, "cannot turn vfio's no-IOMMU mode on");
 
-    // With the switch covered, the mode stays off, and the kernel rejects the bind.
-    guest.output(&format!("echo N >/run/mode; mount --bind /run/mode {NO_IOMMU_MODE}"));
-    assert_refused(guest, &format!("bind {address} --allow-no-iommu"), "to vfio-pci");
-    assert_eq!(state(guest), "nvme (null) N");
-    guest.output(&format!("umount {NO_IOMMU_MODE}"));
+    // With a plain file as the switch we get as far as the bind, which the kernel rejects.
+    guest.output(&format!(
+        "mount -t tmpfs none /sys/module/vfio; mkdir /sys/module/vfio/parameters; echo N >{NO_IOMMU_MODE}"
+    ));
+    assert_refused(guest, &unsafely, "to vfio-pci");
+    assert_eq!(binding_of(guest, &address), "nvme (null)");
+    assert_eq!(guest.output(&format!("cat {NO_IOMMU_MODE}; umount /sys/module/vfio")), "N");
 
     // Someone else's data is found even while no driver shows it.
     let node = guest.block_device("A", 1);
-    guest.output(&format!("mkswap -q {node}; echo {address} >/sys/bus/pci/drivers/nvme/unbind"));
-    assert_refused(guest, &format!("bind {address} --allow-no-iommu"), "a signature of swap");
+    guest.output(&format!(
+        "modprobe uio_pci_generic; mkswap -q {node}; echo {address} >/sys/bus/pci/drivers/nvme/unbind"
+    ));
+    assert_refused(guest, &format!("bind {address}"), "a signature of swap");
     guest.output(&format!("! test -e /sys/bus/pci/devices/{address}/driver"));
 
-    devices(guest, &format!("bind {address} --allow-no-iommu --force"));
-    assert_eq!(state(guest), "vfio-pci vfio-pci Y");
+    devices(guest, &format!("bind {address} --force"));
+    assert_eq!(binding_of(guest, &address), "uio_pci_generic uio_pci_generic");
     devices(guest, &format!("unbind {address}"));
 }

@@ -17,14 +17,8 @@ pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
         assert!(plan.contains(reason), "{plan}");
     }
     let config = guest.run(&format!("cat {CONFIG}")).json();
-    assert_has(
-        &config["nodes"][0],
-        json!({"socket": 0, "ssd_pcis": [first], "isolated": [1, 3, 4, 5]}),
-    );
-    assert_has(
-        &config["nodes"][1],
-        json!({"socket": 1, "ssd_pcis": [second], "isolated": [7, 9, 10, 11]}),
-    );
+    assert_has(&config["nodes"][0], json!({"socket": 0, "ssd_pcis": [first], "isolated": [1, 3]}));
+    assert_has(&config["nodes"][1], json!({"socket": 1, "ssd_pcis": [second], "isolated": [5, 7]}));
     assert_eq!(binding_of(guest, &first), "nvme (null)");
     assert_eq!(binding_of(guest, &second), "vfio-pci vfio-pci");
 
@@ -32,7 +26,8 @@ pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
     assert_eq!(guest.run(&format!("{CONFIGURE} --json")).json(), config);
     devices(guest, &format!("format {second} --yes"));
     assert_has(&drive(guest, "B"), json!({"driver": "vfio-pci", "sector_size": 4096}));
-    devices(guest, &format!("unbind {first} {second}"));
+    assert_fails(guest.run("spdk-agent configure --upgrade"), "shortfall");
+    assert_eq!(guest.output("cat /etc/modules-load.d/*"), "uio_pci_generic\nvfio_pci");
 }
 
 pub fn hugepages_are_reserved_per_node_and_read_back(guest: &mut Guest) {
@@ -56,18 +51,25 @@ pub fn hugepages_are_reserved_per_node_and_read_back(guest: &mut Guest) {
 }
 
 pub fn hot_plug_is_seen(guest: &mut Guest) {
+    guest.output("spdk-agent run --state-dir /run/hot >/run/agent.log 2>&1 &");
+    guest.eventually("grep -qx uevents /proc/[0-9]*/task/*/comm");
     guest.plug(&Disk::new("NEW"));
     let address = guest.pci_address("NEW");
     assert_has(&drive(guest, "NEW"), json!({"pci": address, "numa_node": null, "in_use": null}));
-    guest.output(&format!(
-        "spdk-agent configure --max-lvol 10 --pci-allowed {address} --state-dir /run/hot"
-    ));
-    devices(guest, &format!("bind {address}"));
+
+    // `configure` finds what is on a drive behind vfio, and formats it only when forced.
+    let node = guest.block_device("NEW", 1);
+    guest.output(&format!("mkswap -q {node}; spdk-agent devices bind {address} --force"));
+    let configure =
+        format!("spdk-agent configure --max-lvol 10 --pci-allowed {address} --state-dir /run/hot");
+    assert_fails(guest.run(&configure), "a signature of swap");
+    guest.output(&format!("{configure} --force --yes"));
+    assert_has(&drive(guest, "NEW"), json!({"driver": "vfio-pci", "sector_size": 4096}));
 
     guest.unplug("NEW");
-    assert_fails(guest.run("spdk-agent slots --state-dir /run/hot"), &address);
+    guest.eventually(&format!("grep -q 'WARN.*{address}' /run/agent.log"));
     guest.plug(&Disk::new("OTHER"));
-    assert_fails(guest.run("spdk-agent slots --state-dir /run/hot"), "OTHER");
+    guest.eventually("grep -q 'WARN.*OTHER' /run/agent.log");
 
     // What we noted of the first drive must not be taken for the second's.
     guest.output(&format!("echo {address} >/sys/bus/pci/drivers/nvme/unbind"));

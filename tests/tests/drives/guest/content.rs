@@ -33,7 +33,7 @@ pub fn a_drive_is_formatted_partitioned_and_cleared(guest: &mut Guest) {
     guest.output(&format!("test -b {node}p3"));
 
     // Its partitions are simplyblock's, so they need no force.
-    devices(guest, &format!("bind {address} --allow-no-iommu"));
+    devices(guest, &format!("bind {address}"));
     devices(guest, &format!("delete-partitions {address} --yes"));
     assert_eq!(binding_of(guest, &address), "nvme (null)");
     let node = guest.block_device("A", 1);
