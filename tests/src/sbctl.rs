@@ -21,7 +21,7 @@ pub enum Release {
 }
 
 impl Release {
-    fn version(self) -> &'static str {
+    pub(crate) fn version(self) -> &'static str {
         match self {
             Self::Stable => "26.3.2.1",
             Self::Beta => "26.4.0b2",

@@ -9,7 +9,9 @@ use crate::host::HostSettings;
 use crate::http::Ports;
 use crate::instances::{LISTEN, StaticInstances};
 use crate::k8s::{DnsSettings, Reconciler, StorageDuty, Worker};
+use crate::node_api::{self, NodeApiSettings};
 use crate::ops::OPS_PORT;
+use crate::pods::{PodSettings, Pods};
 use crate::settings::{Port, Setting, Settings, Sources};
 use crate::slots;
 
@@ -17,8 +19,6 @@ const PROBE_ONLY: Setting = Setting::switch(
     "probe-only",
     "Only probe the kernel and label the Node: for a node that just consumes volumes",
 );
-const NODE_API_PORT: Setting =
-    Setting::value("node-api-port", "PORT", "Port of the node API").default("5000");
 
 #[derive(Clone)]
 pub struct RunSettings {
@@ -29,17 +29,28 @@ pub struct RunSettings {
     probe_only: bool,
     worker: Option<Worker>,
     dns: DnsSettings,
+    node_api: NodeApiSettings,
+    pods: PodSettings,
     ops_address: SocketAddr,
 }
 
 impl Settings for RunSettings {
     fn read(sources: &mut Sources) -> Self {
-        let (instances, ops_port) = (StaticInstances::read(sources), sources.get(&OPS_PORT));
-        let probe_only = sources.get(&PROBE_ONLY);
+        let (instances, ops_port) =
+            (StaticInstances::read(sources), sources.get::<Port>(&OPS_PORT));
+        let probe_only: bool = sources.get(&PROBE_ONLY);
         if probe_only && !instances.specs.is_empty() {
             sources.complain("--probe-only serves no SPDK, but the settings name an instance");
         }
-        let node_api_port: Port = sources.get(&NODE_API_PORT);
+        let node_api = NodeApiSettings::read(sources, !probe_only);
+        let node_api_port = node_api.address.map(|address| address.port());
+        let rpc_ports = instances.specs.iter().map(|spec| spec.address.port());
+        if let Some(port) = rpc_ports.chain([ops_port.get()]).find(|it| Some(*it) == node_api_port)
+        {
+            sources.complain(format!(
+                "port {port} cannot be the node API's too: give --node-api-port or --no-node-api"
+            ));
+        }
         Self {
             app: AppSettings::read(sources, instances, Some(ops_port)),
             daemon: DaemonSettings::read(sources),
@@ -47,7 +58,9 @@ impl Settings for RunSettings {
             capabilities: CapabilitySettings::read(sources),
             probe_only,
             worker: Worker::read(sources),
-            dns: DnsSettings::read(sources, Some(node_api_port.get())),
+            dns: DnsSettings::read(sources, node_api_port),
+            node_api,
+            pods: PodSettings::read(sources),
             ops_address: SocketAddr::new(sources.get(&LISTEN), ops_port.get()),
         }
     }
@@ -62,6 +75,10 @@ impl RunSettings {
     /// Runs again if we resume after a handover.
     async fn start(self, ports: Ports) -> anyhow::Result<App> {
         let app = App::start(self.app, ports)?;
+        if !self.probe_only {
+            let pods = Pods::new(&app, &self.host, self.pods, self.worker.clone());
+            node_api::open(self.node_api, &self.host, pods, &app)?;
+        }
         let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
         let duty = (!self.probe_only).then(|| StorageDuty {
             instances: app.instances.clone(),

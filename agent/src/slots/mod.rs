@@ -20,7 +20,7 @@ mod watch;
 pub use config::{Config, Slot};
 pub use cpus::check_cores_allowed;
 pub use layout::Topology;
-pub use persist::{SlotEdit, persist_node_config};
+pub use persist::{MAX_LVOL, SlotEdit, persist_node_config};
 pub use record::Inputs;
 pub use report::Report;
 pub use roles::recalculate_cores_distribution;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use client::ClientTls;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-pub use server::{Certificates, ServerTls, ServerTlsSettings};
+pub use server::{Certificates, ClientAuth, ServerTls, ServerTlsSettings};
 
 use crate::settings::{Setting, Settings, Sources};
 

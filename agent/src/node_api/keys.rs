@@ -1,0 +1,49 @@
+//! Stores the DH-HMAC-CHAP keys that SPDK's keyring reads from files.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use super::answer::{Answer, Error, result};
+use super::worker::Worker;
+use crate::files;
+
+const FOLDER: &str = "dhchap_keys";
+/// Where an SPDK pod has our state folder.
+const STATE_DIR_IN_POD: &str = "/etc/simplyblock";
+const LONGEST_NAME: usize = 255;
+
+#[derive(Deserialize)]
+pub struct Key {
+    name: String,
+    content: String,
+}
+
+/// The result is the file's path as SPDK sees it.
+pub async fn write(worker: &Worker, key: Key) -> Answer {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    if !(1..=LONGEST_NAME).contains(&key.name.len()) || !key.name.bytes().all(is_plain) {
+        return Err(Error::BadArguments(format!(
+            "name must be 1 to {LONGEST_NAME} letters, digits, dashes and underscores"
+        )));
+    }
+    let is_for_pod = worker.is_in_cluster;
+    worker
+        .blocking(move |machine| {
+            let state_dir = std::path::absolute(&machine.state_dir).map_err(Error::fault)?;
+            store(&state_dir.join(FOLDER), &key).map_err(Error::fault)?;
+            let seen_as = if is_for_pod { Path::new(STATE_DIR_IN_POD) } else { &state_dir };
+            result(seen_as.join(FOLDER).join(key.name))
+        })
+        .await
+}
+
+fn store(folder: &Path, key: &Key) -> anyhow::Result<()> {
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o700)))
+        .with_context(|| format!("cannot make {}", folder.display()))?;
+    files::replace(&folder.join(&key.name), key.content.as_bytes(), 0o600)
+}

@@ -1,0 +1,102 @@
+//! The node API's settings.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::access::Access;
+use crate::devices::BindOptions;
+use crate::instances::LISTEN;
+use crate::k8s;
+use crate::settings::{Port, Setting, Settings, Sources};
+use crate::tls::{ClientAuth, ServerTls, ServerTlsSettings};
+
+const PORT: Setting =
+    Setting::value("node-api-port", "PORT", "Port of the node API").default("5000");
+const OFF: Setting = Setting::switch("no-node-api", "Do not serve the node API");
+const ALLOW: Setting = Setting::value(
+    "node-api-allow",
+    "NETWORKS",
+    "The only networks that may call the node API, such as 10.0.0.0/24,10.1.0.7",
+);
+const INSECURE: Setting = Setting::switch(
+    "insecure-node-api",
+    "Open the node API off loopback without mutual TLS or --node-api-allow",
+);
+const CERTIFICATE: Setting = Setting::value(
+    "node-api-tls-certificate",
+    "FILE",
+    "The node API's certificate chain, if not that of --tls-certificate",
+);
+const KEY: Setting = Setting::value(
+    "node-api-tls-key",
+    "FILE",
+    "The node API's private key, if not that of --tls-key",
+);
+const AUTHORITY: Setting = Setting::value(
+    "node-api-tls-certificate-authority",
+    "FILE",
+    "The authority of the node API's callers, if not that of --tls-certificate-authority",
+);
+const SPDK_DRIVER: Setting = Setting::value(
+    "spdk-driver",
+    "DRIVER",
+    "vfio-pci or uio_pci_generic; by default the safest that is loaded",
+);
+const ALLOW_NO_IOMMU: Setting = Setting::switch(
+    "allow-no-iommu",
+    "Turn vfio's unsafe no-IOMMU mode on when a drive can go to SPDK in no other way",
+);
+
+#[derive(Clone)]
+pub struct NodeApiSettings {
+    /// `None` if it is turned off.
+    pub address: Option<SocketAddr>,
+    pub(super) access: Access,
+    pub(super) tls: Option<Arc<ServerTls>>,
+    pub(super) binding: BindOptions,
+    /// What the control plane must call this worker, for its DNS names to resolve.
+    pub(super) hostname: Option<String>,
+    pub(super) is_in_cluster: bool,
+}
+
+impl NodeApiSettings {
+    /// With `is_wanted` false it is off, whatever its own settings say.
+    pub fn read(sources: &mut Sources, is_wanted: bool) -> Self {
+        let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&PORT).get());
+        let is_on = !sources.get::<bool>(&OFF) && is_wanted;
+        let tls = read_tls(sources);
+        Self {
+            address: is_on.then_some(address),
+            access: Access {
+                mutual_tls: tls.serve && tls.client_auth == ClientAuth::Required,
+                networks: sources.optional(&ALLOW).unwrap_or_default(),
+                insecure: sources.get(&INSECURE),
+            },
+            tls: is_on.then(|| tls.load("node-api", sources)).flatten(),
+            binding: BindOptions {
+                driver: sources.optional(&SPDK_DRIVER),
+                allow_no_iommu: sources.get(&ALLOW_NO_IOMMU),
+                companions: Vec::new(),
+            },
+            hostname: k8s::node::read_host(sources),
+            is_in_cluster: sources.find(&k8s::node::NODE_NAME).is_some(),
+        }
+    }
+}
+
+fn read_tls(sources: &mut Sources) -> ServerTlsSettings {
+    let mut tls = ServerTlsSettings::read(sources);
+    let files = &mut tls.files;
+    for (setting, file) in [
+        (&CERTIFICATE, &mut files.certificate),
+        (&KEY, &mut files.key),
+        (&AUTHORITY, &mut files.authority),
+    ] {
+        let Some(own) = sources.optional(setting) else { continue };
+        *file = own;
+        if !tls.serve {
+            sources.complain(format!("--{} is set, but SB_TLS_SERVE is off", setting.name));
+        }
+    }
+    tls
+}

@@ -1,0 +1,42 @@
+//! One operation per drive at a time.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+/// A drive has a lock of its own too, but waiting here keeps calls in order and takes no thread.
+#[derive(Default)]
+pub struct Turns(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
+
+impl Turns {
+    pub async fn take(&self, drive: impl ToString) -> OwnedMutexGuard<()> {
+        self.queue_of(drive.to_string()).lock_owned().await
+    }
+
+    fn queue_of(&self, drive: String) -> Arc<Mutex<()>> {
+        let mut queues = self.0.lock();
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(&drive).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(drive, Arc::downgrade(&queue));
+        queue
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_drive_waits_only_for_itself() {
+        let turns = Turns::default();
+        let first = turns.take("a").now_or_never().unwrap();
+        assert!(turns.take("a").now_or_never().is_none());
+        assert!(turns.take("b").now_or_never().is_some());
+        drop(first);
+        assert!(turns.take("a").now_or_never().is_some());
+        assert_eq!(turns.0.lock().len(), 1);
+    }
+}

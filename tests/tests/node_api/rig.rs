@@ -1,0 +1,75 @@
+//! A worker in a folder, with two slots of one drive each.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use spdk_agent_tests::fake_host::{FakeDisk, FakeHost, FakeNvme};
+use spdk_agent_tests::snode::Snode;
+use spdk_agent_tests::{Agent, Launch, Process, Sandbox, agent_binary, run};
+
+pub const FIRST: &str = "0000:01:00.0";
+pub const SECOND: &str = "0000:02:00.0";
+pub const DRIVE_SIZE: u64 = 64 << 20;
+
+pub struct Rig {
+    pub sandbox: Sandbox,
+    pub host: FakeHost,
+    pub drives: [(FakeNvme, FakeDisk); 2],
+    folder: PathBuf,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let sandbox = Sandbox::enter();
+        Self::within(&sandbox, &sandbox.path(""))
+    }
+
+    /// With `host/`, `state/` and `run/` in `folder`.
+    pub fn within(sandbox: &Sandbox, folder: &Path) -> Self {
+        let host = FakeHost::new(folder.join("host"));
+        host.cpus(1, 16, 1).interface("eth1", 0);
+        let drives = [(1, FIRST), (2, SECOND)].map(|(number, address)| {
+            let nvme = host.nvme(address, &format!("nvme{number}"), &format!("S{number}"));
+            let disk = nvme.namespace(&format!("nvme{number}n1"), DRIVE_SIZE);
+            (nvme, disk)
+        });
+        let rig = Self { sandbox: sandbox.clone(), host, drives, folder: folder.to_owned() };
+        rig.configure("--nodes-per-socket 2");
+        rig
+    }
+
+    pub fn configure(&self, flags: &str) {
+        let mut command = self.sandbox.command(agent_binary());
+        command.args(["configure", "--max-lvol", "10"]).args(flags.split_whitespace());
+        command.args(["--host-root", "host", "--state-dir", "state", "--run-dir", "run"]);
+        run(command.current_dir(&self.folder)).success();
+    }
+
+    pub fn state(&self, name: &str) -> PathBuf {
+        self.folder.join("state").join(name)
+    }
+
+    pub fn config(&self) -> Value {
+        serde_json::from_slice(&std::fs::read(self.state("sn_config_file")).unwrap()).unwrap()
+    }
+
+    pub fn launch(&self) -> Launch {
+        Launch::daemon(&self.sandbox).flag("--host-root", self.host.root())
+    }
+
+    pub fn serve(&self) -> (Agent, Snode) {
+        (self.launch().spawn(), local())
+    }
+}
+
+pub fn local() -> Snode {
+    Snode::at(Ipv4Addr::LOCALHOST)
+}
+
+/// The audit lines of an agent that logs JSON.
+pub fn audit(agent: &Process) -> Vec<Value> {
+    let log = agent.log();
+    let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    lines.filter(|line| line["message"] == "audit").collect()
+}
