@@ -32,8 +32,8 @@ impl Failure {
         Self { code: None, message: message.into() }
     }
 
-    pub fn timeout() -> Self {
-        Self::new(format!("the API server did not answer within {REQUEST_TIMEOUT:?}"))
+    pub fn timeout(waited: Duration) -> Self {
+        Self::new(format!("the API server did not answer within {waited:?}"))
     }
 
     fn refusal(status: &Status) -> Self {
@@ -68,7 +68,9 @@ impl From<watcher::Error> for Failure {
 
 /// Gives a request its deadline.
 pub async fn send<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|_| Failure::timeout())??)
+    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request)
+        .await
+        .map_err(|_| Failure::timeout(REQUEST_TIMEOUT))??)
 }
 
 pub fn post_params() -> PostParams {

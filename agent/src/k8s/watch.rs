@@ -12,10 +12,13 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use super::request::{Failure, REQUEST_TIMEOUT, Retry};
+use super::request::{Failure, Retry};
 
 /// A watch that has lasted this long works. A good list alone proves nothing of the watch.
 const STEADY: Duration = Duration::from_secs(20);
+
+/// The API server's own limit. Giving up sooner and asking again would only add to an overload.
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
@@ -67,9 +70,9 @@ pub async fn until_failure<K: Watchable>(
     let (mut objects, mut is_listing) = (BTreeMap::new(), true);
     let key = |object: &K| (object.namespace(), object.name_any());
     loop {
-        let patience = if is_listing { REQUEST_TIMEOUT } else { Duration::MAX };
+        let patience = if is_listing { LIST_TIMEOUT } else { Duration::MAX };
         let Ok(Some(event)) = timeout(patience, events.next()).await else {
-            return Failure::timeout();
+            return Failure::timeout(LIST_TIMEOUT);
         };
         match event {
             Ok(Event::Init) => (objects, is_listing) = (BTreeMap::new(), true),

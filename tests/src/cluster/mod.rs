@@ -12,9 +12,10 @@ mod worker;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU8;
-use std::thread;
 use std::time::Duration;
+use std::{iter, thread};
 
 pub use api::{Api, Reply};
 pub use audit::Audited;
@@ -37,6 +38,9 @@ pub const AGENT_ACCOUNT: &str = "spdk-agent";
 /// What [`Cluster::start`] applies, from `manifests/`.
 const MANIFESTS: [&str; 4] =
     ["rbac.yaml", "spdk-pods.yaml", "admission-policy.yaml", "services.yaml"];
+
+/// Scenarios at a time. With many more, a busy machine's API server answers nobody in time.
+const LANES: usize = 5;
 
 /// Like [`wait_for`], with longer pauses: each look costs the API server a TLS handshake.
 #[track_caller]
@@ -106,14 +110,20 @@ impl Cluster {
     /// Runs `scenarios` side by side, and fails if any does. The variable `SCENARIO` picks some by name.
     pub fn scenarios(&self, scenarios: &[Scenario]) {
         let filter = std::env::var("SCENARIO").unwrap_or_default();
-        let chosen = scenarios.iter().filter(|(name, _)| name.contains(&filter));
-        let failed: Vec<_> = thread::scope(|scope| {
-            let start = |&(name, scenario): &Scenario| {
+        let waiting = Mutex::new(scenarios.iter().filter(|(name, _)| name.contains(&filter)));
+        let next = || waiting.lock().expect("an unpoisoned lock").next();
+        // Each gets a thread of its own, whose name shows in a panic.
+        let fails = |&&(name, scenario): &&Scenario| {
+            thread::scope(|scope| {
                 let thread = thread::Builder::new().name(name.to_owned());
-                (name, thread.spawn_scoped(scope, move || scenario(self)).expect("start a thread"))
-            };
-            let running: Vec<_> = chosen.map(start).collect();
-            running.into_iter().filter_map(|(name, it)| it.join().err().map(|_| name)).collect()
+                let running = thread.spawn_scoped(scope, move || scenario(self));
+                running.expect("start a thread").join().is_err()
+            })
+        };
+        let failed: Vec<_> = thread::scope(|scope| {
+            let lane = || Vec::from_iter(iter::from_fn(next).filter(fails).map(|(name, _)| *name));
+            let lanes = [(); LANES].map(|()| scope.spawn(lane));
+            lanes.into_iter().flat_map(|lane| lane.join().expect("a lane ends")).collect()
         });
         assert!(failed.is_empty(), "these scenarios failed: {failed:#?}");
     }

@@ -17,13 +17,21 @@ mod restarts;
 mod settings;
 mod slices;
 
+use std::sync::Mutex;
+
 use spdk_agent_tests::cluster::Cluster;
 use spdk_agent_tests::{Sandbox, scenarios};
 
+/// One control plane at a time is all that two cores can run well.
+static TURN: Mutex<()> = Mutex::new(());
+
+/// The longest scenarios come first.
 #[test]
 fn workers_side_by_side() {
+    let _turn = TURN.lock();
     Cluster::start(&Sandbox::enter()).scenarios(scenarios![
         restarts::no_restart_costs_a_look_up_or_a_write,
+        health::a_crash_shows_in_the_condition_and_not_in_dns,
         restarts::a_handover_writes_nothing_and_the_agent_in_charge_repairs,
         restarts::at_rest_only_the_lease_is_written,
         slices::a_deleted_or_edited_slice_is_repaired,
@@ -35,7 +43,6 @@ fn workers_side_by_side() {
         labels::labels_follow_the_kernel_unless_an_admin_takes_over,
         labels::an_override_made_during_a_write_wins,
         labels::probe_only_just_labels_as_its_pods_account,
-        health::a_crash_shows_in_the_condition_and_not_in_dns,
         health::a_broken_configuration_shows_in_its_condition,
         health::a_live_agent_undoes_being_taken_for_dead,
         health::leases_show_a_shared_host_nqn,
@@ -50,6 +57,7 @@ fn workers_side_by_side() {
 /// These change the whole cluster, so they take turns.
 #[test]
 fn the_cluster_changes_under_the_agent() {
+    let _turn = TURN.lock();
     let cluster = Cluster::start(&Sandbox::enter());
     resources::ports_and_names_follow_whichever_version_is_stored(&cluster);
     outage::the_agent_serves_without_the_api_server_and_catches_up(&cluster);
