@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::{Api, NAMESPACE, audit, dns};
 use crate::pki::{Authority, KeyForm};
-use crate::{Process, Sandbox, eventually, tool};
+use crate::{PATIENCE, Process, Sandbox, tool};
 
 /// The API server's port, on loopback.
 pub const API_PORT: u16 = 6443;
@@ -88,15 +88,16 @@ impl ControlPlane {
             audit::LOG
         );
         let mut server = Process::spawn(&mut program(&self.sandbox, "kube-apiserver", &flags));
-        eventually("the API server is ready", || {
+        let is_there = |path| {
+            self.admin.try_send("GET", path, &Value::Null).is_ok_and(|reply| reply.status == 200)
+        };
+        // Its start takes more CPU than anything else that tests wait for.
+        let deadline = Instant::now() + 4 * PATIENCE;
+        while !(is_there("/readyz") && is_there("/api/v1/namespaces/default")) {
             server.assert_running();
-            // Each of these checks costs it CPU that it needs to start.
-            sleep(Duration::from_millis(200));
-            let is_there = |path| {
-                self.admin.try_send("GET", path, &Value::Null).is_ok_and(|it| it.status == 200)
-            };
-            is_there("/readyz") && is_there("/api/v1/namespaces/default")
-        });
+            assert!(Instant::now() < deadline, "the API server did not get ready");
+            sleep(Duration::from_millis(500));
+        }
         *self.api_server.lock().expect("an unpoisoned lock") = Some(server);
     }
 
