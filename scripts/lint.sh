@@ -15,6 +15,6 @@ cargo fmt --all --check
 cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
 RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --all-features --no-deps --locked
 
-files '*.sh' .ci/run systemd/debian | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
+files '*.sh' .ci/run systemd/debian image/{python3,sudo} | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
 files '*.py' | xargs -0 "$TEST_TOOLS_DIR/ruff/bin/ruff" check
 files '*.py' | xargs -0 "$TEST_TOOLS_DIR/ruff/bin/ruff" format --check
