@@ -1,4 +1,6 @@
-.PHONY: build demo setup test lint bench dist
+.PHONY: build demo setup test lint bench dist image manifests
+
+VERSION = $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
 
 # Builds target/debug/spdk-agent.
 build:
@@ -30,3 +32,11 @@ dist:
 	scripts/setup/package.sh
 	cargo build --workspace --release --all-features --locked
 	scripts/dist.sh "$${CARGO_TARGET_DIR:-target}/release/spdk-agent" "$${CARGO_TARGET_DIR:-target}/dist"
+
+# Builds the container image: make image BUILDER=buildah IMAGE=example.com/spdk-agent:1
+image:
+	$(or $(BUILDER),docker) build --tag $(or $(IMAGE),spdk-agent:$(VERSION)) $(ARGS) .
+
+# Generates the plain manifests from the chart.
+manifests:
+	scripts/manifests.sh

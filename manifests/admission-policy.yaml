@@ -1,6 +1,8 @@
+# Generated from the chart by scripts/manifests.sh. Do not edit.
+---
 # Confines each agent to its own Node, which a pod-bound token names. Kubernetes 1.30 or later.
 # A token that names no Node gets the empty name, which nothing has, so it can write nothing.
----
+#
 # On its Node, an agent may change its labels and conditions, and nothing else.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -82,14 +84,6 @@ spec:
         variables.conditions.all(c, c in variables.oldConditions) &&
         variables.oldConditions.all(c, c in variables.conditions)
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: spdk-agent-node
-spec:
-  policyName: spdk-agent-node
-  validationActions: [Deny]
----
 # An agent's slices belong to its Node, and join only simplyblock's Services.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -142,14 +136,6 @@ spec:
           e.?nodeName.orValue('') == variables.node && !has(e.targetRef) && has(e.hostname) &&
           object.metadata.name == variables.service + '.' + e.hostname + (object.addressType == 'IPv6' ? '.ipv6' : '')))
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: spdk-agent-slices
-spec:
-  policyName: spdk-agent-slices
-  validationActions: [Deny]
----
 # This one is checked against every Node in turn, as `params`: that is the only way for a policy to
 # see a Node. Slices are rarely written, so it costs little.
 apiVersion: admissionregistration.k8s.io/v1
@@ -184,15 +170,6 @@ spec:
         object.endpoints.all(e, e.?hostname.orValue('') == variables.node.split('.')[0] ||
           e.?hostname.orValue('') != params.metadata.name.split('.')[0])
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: spdk-agent-addresses
-spec:
-  policyName: spdk-agent-addresses
-  validationActions: [Deny]
-  paramRef: {selector: {}, parameterNotFoundAction: Deny}
----
 # An agent has one Lease, named after its Node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -225,14 +202,6 @@ spec:
       expression: >-
         object == null || (object.metadata.name == variables.node &&
           object.metadata.?ownerReferences.orValue([]).map(o, o.kind + '/' + o.name) == ['Node/' + variables.node])
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: spdk-agent-lease
-spec:
-  policyName: spdk-agent-lease
-  validationActions: [Deny]
 ---
 # An agent speaks only of its Node, and only in its own name.
 apiVersion: admissionregistration.k8s.io/v1
@@ -269,6 +238,39 @@ spec:
     - message: an agent's Event may have a message of up to 1024 characters
       reason: Forbidden
       expression: size(variables.event.?message.orValue('')) <= 1024
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: spdk-agent-node
+spec:
+  policyName: spdk-agent-node
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: spdk-agent-slices
+spec:
+  policyName: spdk-agent-slices
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: spdk-agent-addresses
+spec:
+  policyName: spdk-agent-addresses
+  validationActions: [Deny]
+  paramRef: {selector: {}, parameterNotFoundAction: Deny}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: spdk-agent-lease
+spec:
+  policyName: spdk-agent-lease
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

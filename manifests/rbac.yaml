@@ -1,16 +1,18 @@
+# Generated from the chart by scripts/manifests.sh. Do not edit.
+---
 # What the agent may do. RBAC cannot say "on its own Node only": admission-policy.yaml does.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: spdk-agent
-  namespace: simplyblock
+  namespace: "simplyblock"
 ---
 # For `run --probe-only`, which only labels its Node.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: spdk-agent-probe
-  namespace: simplyblock
+  namespace: "simplyblock"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -20,15 +22,6 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: spdk-agent-labels
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-labels}
-subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: simplyblock}
-  - {kind: ServiceAccount, name: spdk-agent-probe, namespace: simplyblock}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -46,6 +39,22 @@ rules:
       - storagenodes.storage.simplyblock.io
       - storagenodesets.storage.simplyblock.io
     verbs: [get, list, watch]
+  # For `doctor`.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: spdk-agent-labels
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-labels}
+subjects:
+  - {kind: ServiceAccount, name: spdk-agent, namespace: "simplyblock"}
+  - {kind: ServiceAccount, name: spdk-agent-probe, namespace: "simplyblock"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -53,13 +62,13 @@ metadata:
   name: spdk-agent
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: simplyblock}
+  - {kind: ServiceAccount, name: spdk-agent, namespace: "simplyblock"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: spdk-agent
-  namespace: simplyblock
+  namespace: "simplyblock"
 rules:
   # `delete` is for `cleanup`. Some clusters also ask for it when an object gets a new owner.
   - apiGroups: [discovery.k8s.io]
@@ -71,15 +80,10 @@ rules:
   - apiGroups: [storage.simplyblock.io]
     resources: [storageclusters, storagenodes, storagenodesets]
     verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: spdk-agent
-  namespace: simplyblock
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent}
-subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: simplyblock}
+  # For `doctor`.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
 ---
 # Events about a Node have to be in the namespace `default`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -95,9 +99,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: spdk-agent
+  namespace: "simplyblock"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent}
+subjects:
+  - {kind: ServiceAccount, name: spdk-agent, namespace: "simplyblock"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: spdk-agent-events
   namespace: default
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-events}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: simplyblock}
-  - {kind: ServiceAccount, name: spdk-agent-probe, namespace: simplyblock}
+  - {kind: ServiceAccount, name: spdk-agent, namespace: "simplyblock"}
+  - {kind: ServiceAccount, name: spdk-agent-probe, namespace: "simplyblock"}

@@ -1,10 +1,15 @@
+# Generated from the chart by scripts/manifests.sh. Do not edit.
+---
 # The headless Services under which workers have their names. They have no selector: each agent
 # writes its own EndpointSlices. Leave this file out beside simplyblock's operator, which owns them.
 apiVersion: v1
 kind: Service
 metadata:
   name: simplyblock-spdk-proxy
-  namespace: simplyblock
+  namespace: "simplyblock"
+  annotations:
+    # SPDK outlives an uninstall, and so do its names.
+    helm.sh/resource-policy: keep
 spec:
   clusterIP: None
 ---
@@ -12,7 +17,10 @@ apiVersion: v1
 kind: Service
 metadata:
   name: simplyblock-storage-node-api
-  namespace: simplyblock
+  namespace: "simplyblock"
+  annotations:
+    # SPDK outlives an uninstall, and so do its names.
+    helm.sh/resource-policy: keep
 spec:
   clusterIP: None
   ports:

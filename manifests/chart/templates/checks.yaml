@@ -1,0 +1,26 @@
+{{- /* What values.schema.json cannot say in plain words. */}}
+{{- $storageNodes := include "storageNodes" . | fromYaml }}
+{{- if include "claimsDrives" . }}
+  {{- if .Values.besideOperator }}
+    {{- fail "with besideOperator, the operator configures the drives: name none in drives" }}
+  {{- else if not .Values.agent.enabled }}
+    {{- fail "drives are named, but agent.enabled is false" }}
+  {{- else if not $storageNodes }}
+    {{- fail "drives would be claimed on every node: set storageNodes to the labels of the storage workers" }}
+  {{- end }}
+{{- end }}
+{{- if and .Values.besideOperator (or .Values.nodeApi.allowedNetworks .Values.nodeApi.insecure) }}
+  {{- fail "with besideOperator, the operator's DaemonSet serves the node API: leave nodeApi unset" }}
+{{- end }}
+{{- if and .Values.probeOnly.enabled .Values.agent.enabled (not $storageNodes) }}
+  {{- fail "probeOnly runs where the agent does not: set storageNodes, or agent.enabled=false" }}
+{{- end }}
+{{- if and .Values.staticInstance.socket (not .Values.staticInstance.credentialsSecret) }}
+  {{- fail "staticInstance.socket needs staticInstance.credentialsSecret" }}
+{{- end }}
+{{- if hasKey .Values.agent.podLabels "role" }}
+  {{- fail "agent.podLabels must not have `role`: by that label, simplyblock finds SPDK pods" }}
+{{- end }}
+{{- if and (not .Values.controller.dryRun) (not .Values.controller.remediateNamespaces) }}
+  {{- fail "controller.dryRun=false needs controller.remediateNamespaces" }}
+{{- end }}

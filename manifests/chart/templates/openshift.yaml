@@ -1,0 +1,30 @@
+{{- if eq .Values.platform "openshift" }}
+# For these accounts, and not for the whole namespace. The controller needs none.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: spdk-agent-privileged
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: spdk-agent-privileged
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-privileged}
+subjects:
+  {{- if .Values.agent.enabled }}
+  - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
+  {{- end }}
+  {{- if .Values.probeOnly.enabled }}
+  - {kind: ServiceAccount, name: spdk-agent-probe, namespace: {{ .Release.Namespace | quote }}}
+  {{- end }}
+  {{- if include "opensNodeApi" . }}
+  - {kind: ServiceAccount, name: simplyblock-storage-node-sa, namespace: {{ .Release.Namespace | quote }}}
+  {{- end }}
+{{- end }}
