@@ -47,7 +47,8 @@ impl LogSettings {
         // Libraries trace headers and bodies, so only our own code may say more than a warning.
         let targets = Targets::new()
             .with_default(self.level.min(LevelFilter::WARN))
-            .with_target(env!("CARGO_CRATE_NAME"), self.level);
+            .with_target(env!("CARGO_CRATE_NAME"), self.level)
+            .with_target(concat!(env!("CARGO_CRATE_NAME"), "::node_api::audit"), LevelFilter::INFO);
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(stderr)
             .with_target(false)

@@ -39,6 +39,7 @@ impl Arguments {
         match serde_json::from_slice(text) {
             Ok(Value::Object(mut fields)) => {
                 fields.retain(|_, value| !value.is_null());
+                fields.values_mut().for_each(make_whole);
                 Ok(Self(fields))
             }
             Ok(_) => Err(Error::bad_arguments("the body must be a JSON object")),
@@ -66,6 +67,22 @@ impl Arguments {
                 None => error.to_string(),
             })
         })
+    }
+}
+
+/// Python's arithmetic easily turns 3 into 3.0, which simplyblock's own agent takes.
+fn make_whole(value: &mut Value) {
+    /// From here on a float may stand for a number other than the one that was meant.
+    const INEXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < INEXACT;
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_whole),
+        Value::Object(fields) => fields.values_mut().for_each(make_whole),
+        _ => {
+            if let Some(number) = value.as_f64().filter(is_whole) {
+                *value = (number as i64).into();
+            }
+        }
     }
 }
 
@@ -101,6 +118,8 @@ mod tests {
         let sample =
             parse("\u{feff}{\"new\": [], \"port\": \" 7\", \"content\": null}\r\n").unwrap();
         assert_eq!((sample.port.0, sample.content), (7, None));
+        assert_eq!(parse(r#"{"port": 7.0}"#).unwrap().port.0, 7);
+        assert!(parse(r#"{"port": 7.5}"#).is_err());
     }
 
     #[test]

@@ -24,7 +24,7 @@ mod worker;
 
 use std::sync::Arc;
 
-pub use settings::NodeApiSettings;
+pub use settings::{NodeApiSettings, read_address, read_tls};
 
 use self::handler::NodeApi;
 use self::metrics::Requests;

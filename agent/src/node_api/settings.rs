@@ -62,17 +62,16 @@ pub struct NodeApiSettings {
 impl NodeApiSettings {
     /// With `is_wanted` false it is off, whatever its own settings say.
     pub fn read(sources: &mut Sources, is_wanted: bool) -> Self {
-        let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&PORT).get());
-        let is_on = !sources.get::<bool>(&OFF) && is_wanted;
+        let address = read_address(sources).filter(|_| is_wanted);
         let tls = read_tls(sources);
         Self {
-            address: is_on.then_some(address),
+            address,
             access: Access {
                 mutual_tls: tls.serve && tls.client_auth == ClientAuth::Required,
                 networks: sources.optional(&ALLOW).unwrap_or_default(),
                 insecure: sources.get(&INSECURE),
             },
-            tls: is_on.then(|| tls.load("node-api", sources)).flatten(),
+            tls: address.and_then(|_| tls.load("node-api", sources)),
             binding: BindOptions {
                 driver: sources.optional(&SPDK_DRIVER),
                 allow_no_iommu: sources.get(&ALLOW_NO_IOMMU),
@@ -84,7 +83,14 @@ impl NodeApiSettings {
     }
 }
 
-fn read_tls(sources: &mut Sources) -> ServerTlsSettings {
+/// `None` with `--no-node-api`.
+pub fn read_address(sources: &mut Sources) -> Option<SocketAddr> {
+    let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&PORT).get());
+    (!sources.get::<bool>(&OFF)).then_some(address)
+}
+
+/// The shared settings, with the node API's own files where it has any.
+pub fn read_tls(sources: &mut Sources) -> ServerTlsSettings {
     let mut tls = ServerTlsSettings::read(sources);
     let files = &mut tls.files;
     for (setting, file) in [

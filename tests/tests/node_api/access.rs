@@ -44,7 +44,11 @@ fn it_is_off_when_not_wanted() {
 fn only_the_listed_networks_are_served() {
     let rig = Rig::new();
     run(rig.sandbox.command("ip").args(["address", "add", "192.0.2.7/32", "dev", "lo"])).success();
-    let flags = [("--node-api-allow", "198.51.100.1, 192.0.2.0/24"), ("--log-format", "json")];
+    let flags = [
+        ("--node-api-allow", "198.51.100.1, 192.0.2.0/24"),
+        ("--log-format", "json"),
+        ("--log-level", "error"),
+    ];
     let agent = on_every_address(rig.launch()).flags(&flags).switch("--insecure-node-api").spawn();
 
     let key = json!({"name": "k", "content": "c"});

@@ -13,7 +13,7 @@ fn an_edit_reaches_the_one_slot_that_it_selects() {
     let (_agent, api) = rig.serve();
     let mut expected = rig.config();
     expected["nodes"][1]["max_lvol"] = json!(42);
-    let edit = |drive| json!({"numa_node": 0, "ssd_list": [drive], "max_lvol": 42});
+    let edit = |drive| json!({"numa_node": 0, "ssd_list": [drive], "max_lvol": 42.0});
     assert_eq!(api.post("persist_node_config", edit(SECOND)).results(), true);
     api.post("persist_node_config", edit("0000:09:00.0")).assert_failed(200, "no slot matches");
     assert_eq!(api.get("info").results()["nodes_config"], expected);

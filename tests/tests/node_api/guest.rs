@@ -9,14 +9,12 @@ const PARTITION_TYPE: &str = "6527994E-2C5A-4EEC-9613-8F5944074E8B";
 #[test]
 fn drives_go_through_their_whole_life() {
     let disks = ["OURS", "NEW", "MOUNTED"].map(Disk::new);
-    let machine = disks.into_iter().fold(Machine::new(Kernel::Linux6_12).cpus(6), Machine::disk);
+    let machine = disks.into_iter().fold(Machine::new(Kernel::Linux6_12), Machine::disk);
     let Some(mut guest) = machine.boot() else { return };
     let [ours, mounted] = ["OURS", "MOUNTED"].map(|serial| guest.pci_address(serial));
-    guest.output(&format!(
-        "modprobe -a vfio-pci nbd ext4 crc32c_generic
-         spdk-agent configure --max-lvol 1 --pci-allowed {ours},{mounted}
-         spdk-agent run >/share/agent.log 2>&1 &"
-    ));
+    guest.output("modprobe -a vfio-pci nbd ext4 crc32c_generic");
+    configure(&mut guest, &format!("--pci-allowed {ours},{mounted}"));
+    guest.output("spdk-agent run >/share/agent.log 2>&1 &");
     guest.eventually("curl --fail --silent 127.0.0.1:9422/readyz");
 
     the_network_is_the_kernels(&mut guest);
@@ -106,10 +104,8 @@ fn an_nbd_device_is_partitioned(guest: &mut Guest) {
 }
 
 fn a_block_device_is_wiped_in_lblk_mode(guest: &mut Guest) {
-    guest.output(
-        "umount /mnt; rm /etc/simplyblock/sn_config*
-         spdk-agent configure --max-lvol 1 --lblk --force --yes --blk-serials NEW,MOUNTED",
-    );
+    guest.output("umount /mnt; rm /etc/simplyblock/sn_config*");
+    configure(guest, "--lblk --force --yes --blk-serials NEW,MOUNTED");
     let listed = call(guest, "blockdevices", None).results();
     let mut listed = listed.as_array().unwrap().iter();
     let name = &listed.find(|device| device["serial"] == "MOUNTED").unwrap()["name"];
@@ -120,6 +116,17 @@ fn a_block_device_is_wiped_in_lblk_mode(guest: &mut Guest) {
     guest.output("umount /mnt");
     call(guest, "wipe_block_device", Some(device)).results();
     assert_eq!(guest.output(&format!("wipefs {node}")), "");
+}
+
+/// It is shown the six CPUs that it insists on. Emulating them would slow everything down.
+fn configure(guest: &mut Guest, flags: &str) {
+    guest.output(&format!(
+        "echo 0-5 >/run/cpus
+         lists=(/sys/devices/system/{{cpu/online,node/node0/cpulist}})
+         for list in ${{lists[@]}}; do mount --bind /run/cpus $list; done
+         spdk-agent configure --max-lvol 1 {flags}
+         umount ${{lists[@]}}"
+    ));
 }
 
 fn call(guest: &mut Guest, route: &str, body: Option<Value>) -> Reply {
