@@ -1,6 +1,7 @@
 //! The node API while a new agent takes over.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -56,6 +57,13 @@ fn twenty_handovers_under_load_fail_no_call_and_run_none_twice() {
         python.arg(name).args([RPC_PORT, NODE_API_PORT].map(|port| port.to_string()));
         (name, Process::spawn(python.args([USERNAME, PASSWORD])))
     });
+    for (name, process) in &mut loads {
+        // With no deadline, since importing sbctl takes minutes on a very busy machine.
+        while !rig.sandbox.path(format!("{name}.calls")).exists() {
+            process.assert_running();
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
     let mut await_more_calls = || {
         for (name, process) in &mut loads {
             let before = calls(name).len();
