@@ -14,6 +14,7 @@ use crate::metrics::Metrics;
 use crate::ops::Ops;
 use crate::proxy::{Proxy, ProxySettings};
 use crate::settings::{Port, Settings, Sources};
+use crate::spdk_metrics::{SpdkMetrics, SpdkMetricsSettings};
 use crate::tls::{Certificates, ServerTls};
 
 /// Time for callers on kept connections to be told to reconnect, when another agent serves them.
@@ -27,6 +28,9 @@ pub struct AppSettings {
     pub instances: StaticInstances,
     pub ops_address: Option<SocketAddr>,
     pub proxy: ProxySettings,
+    /// Whether the worker only consumes volumes. `/livez` tells the controller so.
+    pub probe_only: bool,
+    spdk_metrics: SpdkMetricsSettings,
 }
 
 impl AppSettings {
@@ -42,7 +46,9 @@ impl AppSettings {
             sources.complain(format!("port {port} cannot be both an RPC port and the ops port"));
         }
         let ops_address = ops_port.map(|port| SocketAddr::new(listen, port));
-        Self { instances, ops_address, proxy: ProxySettings::read(sources) }
+        let proxy = ProxySettings::read(sources);
+        let spdk_metrics = SpdkMetricsSettings::read(sources);
+        Self { instances, ops_address, proxy, probe_only: false, spdk_metrics }
     }
 }
 
@@ -55,8 +61,10 @@ pub struct App {
     pub metrics: Metrics,
     pub gate: Gate,
     readiness: Readiness,
+    spdk_metrics: SpdkMetrics,
     certificates: Arc<Certificates>,
     ops_address: Option<SocketAddr>,
+    probe_only: bool,
     in_charge: CancellationToken,
 }
 
@@ -72,8 +80,10 @@ impl App {
             metrics: Metrics::default(),
             gate: Gate::default(),
             readiness: Readiness::default(),
+            spdk_metrics: SpdkMetrics::new(settings.spdk_metrics),
             certificates: Arc::default(),
             ops_address: settings.ops_address,
+            probe_only: settings.probe_only,
             in_charge: CancellationToken::new(),
         };
         app.metrics.add(Arc::new(app.instances.clone()));
@@ -100,8 +110,8 @@ impl App {
     /// Opens the ops port. That comes last, so `/readyz` is never ahead of the other ports.
     pub fn announce(&self) -> anyhow::Result<()> {
         let Some(address) = self.ops_address else { return Ok(()) };
-        let Self { instances, readiness, metrics, .. } = self.clone();
-        let handler = Ops { instances, readiness, metrics };
+        let Self { instances, readiness, metrics, spdk_metrics, probe_only, .. } = self.clone();
+        let handler = Ops { instances, readiness, metrics, spdk_metrics, probe_only };
         self.ports.open(
             "ops",
             address,

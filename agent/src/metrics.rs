@@ -29,6 +29,13 @@ impl Metrics {
         self.0.lock().push(source);
     }
 
+    /// A copy that has one more source.
+    pub fn and(&self, source: Arc<dyn Source>) -> Self {
+        let copy = Self(Arc::new(Mutex::new(self.0.lock().clone())));
+        copy.add(source);
+        copy
+    }
+
     pub fn page(&self) -> Response {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(self.clone()));

@@ -1,5 +1,8 @@
 //! The ops port: metrics, health and status. It is plain HTTP, since the kubelet has no certificate.
 
+use std::sync::Arc;
+
+use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode};
 
 use crate::health::Readiness;
@@ -7,6 +10,7 @@ use crate::http::{self, Handler, HangUp, Peer, Request, Response};
 use crate::instances::Instances;
 use crate::metrics::Metrics;
 use crate::settings::Setting;
+use crate::spdk_metrics::SpdkMetrics;
 use crate::status::Status;
 
 pub const OPS_PORT: Setting =
@@ -16,6 +20,8 @@ pub struct Ops {
     pub instances: Instances,
     pub readiness: Readiness,
     pub metrics: Metrics,
+    pub spdk_metrics: SpdkMetrics,
+    pub probe_only: bool,
 }
 
 impl Handler for Ops {
@@ -27,9 +33,9 @@ impl Handler for Ops {
             ));
         }
         Ok(match request.uri().path().trim_end_matches('/') {
-            "/livez" => verdict(Ok(())),
+            "/livez" => self.liveness(),
             "/readyz" => verdict(self.readiness.check().map_err(Into::into)),
-            "/metrics" => self.metrics.page(),
+            "/metrics" => self.metrics_page().await,
             "/status" => http::json(StatusCode::OK, &Status::of(&self.instances)),
             path => match path.strip_prefix("/readyz/") {
                 Some(port) => self.instance_readiness(port),
@@ -43,6 +49,27 @@ impl Handler for Ops {
 }
 
 impl Ops {
+    fn liveness(&self) -> Response {
+        let mut response = verdict(Ok(()));
+        if self.probe_only {
+            response
+                .headers_mut()
+                .insert("spdk-agent-mode", HeaderValue::from_static("probe-only"));
+        }
+        response
+    }
+
+    async fn metrics_page(&self) -> Response {
+        let metrics = match self.spdk_metrics.collect(&self.instances).await {
+            Some(figures) => self.metrics.and(Arc::new(figures)),
+            None => self.metrics.clone(),
+        };
+        // Thousands of bdevs make a page of megabytes.
+        tokio::task::spawn_blocking(move || metrics.page()).await.unwrap_or_else(|_| {
+            http::text(StatusCode::SERVICE_UNAVAILABLE, "cannot write the metrics")
+        })
+    }
+
     fn instance_readiness(&self, port: &str) -> Response {
         let Some(instance) = port.parse().ok().and_then(|port| self.instances.get(port)) else {
             return http::text(StatusCode::NOT_FOUND, "no instance has that port");
@@ -52,7 +79,7 @@ impl Ops {
     }
 }
 
-fn verdict(check: Result<(), String>) -> Response {
+pub fn verdict(check: Result<(), String>) -> Response {
     match check {
         Ok(()) => http::text(StatusCode::OK, "ok"),
         Err(cause) => http::text(StatusCode::SERVICE_UNAVAILABLE, &format!("not ready: {cause}")),

@@ -61,7 +61,8 @@ impl Launch {
         Self {
             subcommand,
             flags: BTreeMap::new(),
-            environment: BTreeMap::new(),
+            // Or a scrape would add calls to those that tests count.
+            environment: [("SPDK_AGENT_SPDK_METRICS".into(), "false".into())].into(),
             address: Ipv4Addr::LOCALHOST.into(),
             sandbox: sandbox.clone(),
         }

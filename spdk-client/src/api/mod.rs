@@ -4,11 +4,14 @@
 //! `ParseError` for a result of another shape, and otherwise `Transport`, which
 //! holds this crate's [`Error`](crate::Error).
 
+mod statistics;
 mod transport;
 mod types;
 
 pub use jsonrpsee::core::ClientError;
 use jsonrpsee::proc_macros::rpc;
+pub use statistics::*;
+pub use transport::WithOptions;
 pub use types::*;
 
 /// The calls that spdk-agent makes on its own behalf.
@@ -47,4 +50,32 @@ pub trait Spdk {
         lvol_name: &str,
         size_in_mib: u64,
     ) -> Result<String, ErrorObjectOwned>;
+
+    /// The I/O of every bdev.
+    #[method(name = "bdev_get_iostat")]
+    async fn bdev_get_iostat(&self) -> Result<IoStats, ErrorObjectOwned>;
+
+    /// Lists the lvol stores.
+    #[method(name = "bdev_lvol_get_lvstores")]
+    async fn bdev_lvol_get_lvstores(&self) -> Result<Vec<Lvstore>, ErrorObjectOwned>;
+
+    /// How busy each core is.
+    #[method(name = "framework_get_reactors")]
+    async fn framework_get_reactors(&self) -> Result<Reactors, ErrorObjectOwned>;
+
+    /// How busy each thread is.
+    #[method(name = "thread_get_stats")]
+    async fn thread_get_stats(&self) -> Result<Threads, ErrorObjectOwned>;
+
+    /// How each module uses the buffer pools.
+    #[method(name = "iobuf_get_stats")]
+    async fn iobuf_get_stats(&self) -> Result<Vec<IobufUse>, ErrorObjectOwned>;
+
+    /// Lists the NVMe-oF subsystems.
+    #[method(name = "nvmf_get_subsystems")]
+    async fn nvmf_get_subsystems(&self) -> Result<Vec<Subsystem>, ErrorObjectOwned>;
+
+    /// The NVMe-oF target's queue pairs and commands.
+    #[method(name = "nvmf_get_stats")]
+    async fn nvmf_get_stats(&self) -> Result<NvmfStats, ErrorObjectOwned>;
 }

@@ -10,8 +10,57 @@ use jsonrpsee::types::ErrorObject;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{CallOptions, Client, Error, InvalidRequest, OutcomeUnknown, Request};
+
+/// Makes typed calls with a timeout and class of their own. See [`Client::with_options`].
+#[derive(Clone, Copy)]
+pub struct WithOptions<'a> {
+    client: &'a Client,
+    options: CallOptions<'a>,
+}
+
+impl Client {
+    /// Gives the typed calls on `options`, as [`Client::call_with`] does for a [`Request`].
+    pub fn with_options<'a>(&'a self, options: CallOptions<'a>) -> WithOptions<'a> {
+        WithOptions { client: self, options }
+    }
+}
+
+impl ClientT for WithOptions<'_> {
+    async fn notification<P: ToRpcParams + Send>(
+        &self,
+        method: &str,
+        params: P,
+    ) -> Result<(), ClientError> {
+        let request = Request::notification(method, for_spdk(params)?.as_deref())?;
+        Ok(self.client.notify(&request, self.options).await.map_err(Error::from)?)
+    }
+
+    async fn request<R: DeserializeOwned, P: ToRpcParams + Send>(
+        &self,
+        method: &str,
+        params: P,
+    ) -> Result<R, ClientError> {
+        let request = Request::new(method, for_spdk(params)?.as_deref())?;
+        let reply = self.client.call_with(&request, self.options).await?;
+        // A listing has megabytes, and other calls should not wait while it is decoded.
+        if self.options.class.bulk
+            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+        {
+            return Ok(tokio::task::block_in_place(|| reply.result())?);
+        }
+        Ok(reply.result()?)
+    }
+
+    async fn batch_request<'a, R: DeserializeOwned + Debug + 'a>(
+        &self,
+        batch: BatchRequestBuilder<'a>,
+    ) -> Result<BatchResponse<'a, R>, ClientError> {
+        self.client.batch_request(batch).await
+    }
+}
 
 impl ClientT for Client {
     async fn notification<P: ToRpcParams + Send>(
@@ -19,9 +68,8 @@ impl ClientT for Client {
         method: &str,
         params: P,
     ) -> Result<(), ClientError> {
-        let request = Request::notification(method, for_spdk(params)?.as_deref())?;
         let options = CallOptions::within(self.config().timeout);
-        Ok(self.notify(&request, options).await.map_err(Error::from)?)
+        self.with_options(options).notification(method, params).await
     }
 
     async fn request<R: DeserializeOwned, P: ToRpcParams + Send>(

@@ -1,1 +1,0 @@
-//! What SPDK knows, for Prometheus.
