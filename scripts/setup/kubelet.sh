@@ -9,4 +9,4 @@ if ((EUID != 0)); then
     exit
 fi
 need_programs containerd ctr:containerd runc buildah busybox:busybox-static \
-    unshare:util-linux /usr/lib/cni/loopback:containernetworking-plugins
+    unshare:util-linux strip:binutils /usr/lib/cni/loopback:containernetworking-plugins

@@ -23,6 +23,7 @@ impl Pods {
         launch: &Launch,
         config: Option<Config>,
         pods: &[Sighting],
+        room: &NodeRoom,
     ) -> Result<(), Error> {
         let (port, wanted) = (launch.port(), self.settings.hugepage_bytes(launch));
         if wanted == 0 {
@@ -38,10 +39,9 @@ impl Pods {
             .await
             .map_err(|error| Error::Refused(format!("{error:#}")))?;
 
-        let room = api.room(port).await?;
-        let Some(lack) = describe_lack(&room, wanted) else { return Ok(()) };
+        let Some(lack) = describe_lack(room, wanted) else { return Ok(()) };
         let unknown_to_kubelet = reserved.saturating_sub(room.hugepage_capacity);
-        if available(&room).saturating_add(unknown_to_kubelet) < wanted {
+        if available(room).saturating_add(unknown_to_kubelet) < wanted {
             let advice = "stop other pods that have hugepages, or reserve more";
             return Err(Error::Refused(format!("{lack}: {advice}")));
         }
@@ -123,8 +123,8 @@ async fn await_advertised(api: &PodApi, port: u16, wanted: u64) -> Result<(), Er
     let deadline = Instant::now() + KUBELET_PATIENCE;
     loop {
         // The API server may run in the unit that we have restarted.
-        let lack = match api.room(port).await {
-            Ok(room) => describe_lack(&room, wanted),
+        let lack = match api.survey(port).await {
+            Ok((_, room)) => describe_lack(&room, wanted),
             Err(failure) => Some(failure.message),
         };
         let Some(lack) = lack else { return Ok(()) };

@@ -12,16 +12,18 @@ use super::record::Stage;
 use super::{Error, Phase, Pods, Sighting};
 use crate::k8s::spdk_pod::GRACE_SECONDS;
 
-const PATIENCE: Duration = Duration::from_secs(8);
+/// Less than a kill's caller waits, so that it is told the cause.
+pub(super) const PATIENCE: Duration = Duration::from_secs(8);
 /// By now a kubelet that works has sent SIGKILL.
 const KUBELET_PATIENCE: Duration = Duration::from_secs(4);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Pods {
     pub(super) async fn carry_out_kill(
         &self,
         port: u16,
         cluster: Option<&str>,
+        patience: Duration,
     ) -> Result<(), Error> {
         let began = Instant::now();
         let record = self.roster.record(port);
@@ -60,7 +62,7 @@ impl Pods {
                     self.delete(pod, 0).await?;
                 }
             }
-            if began.elapsed() >= PATIENCE {
+            if began.elapsed() >= patience {
                 return Err(Error::Fault(match pods.first() {
                     Some(pod) if is_dead => format!("the kubelet has not stopped pod {}", pod.name),
                     _ => format!("the SPDK on port {port} still has its socket or its lock"),

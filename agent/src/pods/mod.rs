@@ -121,7 +121,8 @@ impl Pods {
     pub async fn kill(&self, port: u16, cluster_id: Option<&str>) -> Result<(), Error> {
         let (pods, cluster) = (self.clone(), cluster_tag(cluster_id)?);
         let wanted = cluster.clone();
-        let work = async move { pods.carry_out_kill(port, wanted.as_deref()).await };
+        let work =
+            async move { pods.carry_out_kill(port, wanted.as_deref(), kill::PATIENCE).await };
         self.operations.kill(port, cluster, work).await
     }
 

@@ -96,23 +96,6 @@ impl<'de> Deserialize<'de> for Password {
 }
 
 impl StartRequest {
-    pub fn rpc_port(&self) -> u16 {
-        self.rpc_port.get()
-    }
-
-    /// For the audit log: bounded, escaped, and with no secret.
-    pub fn summary(&self) -> String {
-        let short = |text: &str| text.chars().take(MAX_TEXT).collect::<String>();
-        let drives = self.ssd_pcie.iter().flatten().take(64).map(ToString::to_string);
-        format!(
-            "port {}, cluster {:?}, image {:?}, drives [{}]",
-            self.rpc_port,
-            short(&self.cluster_id),
-            short(&self.spdk_image),
-            drives.collect::<Vec<_>>().join(" ")
-        )
-    }
-
     pub(super) fn into_launch(self, own_namespace: &str) -> Result<Launch, Error> {
         let unsupported = self.unsupported();
         let launch = self.check(own_namespace).map_err(Error::BadArguments)?;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::{self, Tenant};
 use super::record::Record;
 use super::roster::socket_folder;
-use super::{Error, Launch, Pods, Sighting, blocking};
+use super::{Error, Launch, NodeRoom, Pods, Sighting, blocking};
 use crate::devices::{Claim, Drives, Refusal, Target};
 use crate::http::Ports;
 use crate::instances::{SocketPath, State};
@@ -25,6 +25,8 @@ use crate::slots::{self, Config, ReadError};
 
 /// What follows the preparation has to fit in the caller's 300 s too.
 const PREPARATION_TIME: Duration = Duration::from_secs(200);
+/// An SPDK with much memory takes a while to go.
+const REPLACEMENT_PATIENCE: Duration = Duration::from_secs(45);
 const CORDON_PATIENCE: Duration = Duration::from_secs(60);
 pub(super) const NODE_POLL: Duration = Duration::from_secs(1);
 
@@ -60,7 +62,7 @@ impl Pods {
             Plan::Create { hostname, displaced } => (hostname, displaced),
         };
 
-        self.carry_out_kill(port, None).await?;
+        self.carry_out_kill(port, None, REPLACEMENT_PATIENCE).await?;
         check_unheld(&launch)?;
         let (record, earlier) = (Record::new(launch), self.roster.record(port));
         let blueprint = self.blueprint(&record, hostname).await?;
@@ -78,7 +80,8 @@ impl Pods {
     }
 
     async fn prepare(&self, api: &PodApi, launch: &Launch) -> Result<Plan, Error> {
-        let (port, pods) = (launch.port(), api.list().await?);
+        let port = launch.port();
+        let (pods, room) = await_uncordoned(api, port).await?;
         let record = self.roster.record(port);
         if let Some(pod) =
             record.and_then(|it| pods.iter().find(|pod| it.is_coming_up(launch, pod)))
@@ -98,10 +101,10 @@ impl Pods {
         self.check_port(launch, &pods)?;
         self.check_host(launch, &tenants).await?;
 
-        let hostname = await_uncordoned(api, port).await?;
+        let hostname = room.hostname.clone();
         let trial = self.blueprint(&Record::new(launch.clone()), hostname.clone()).await?;
         api.try_out(&trial).await.map_err(unmade)?;
-        self.provide_hugepages(api, launch, config, &pods).await?;
+        self.provide_hugepages(api, launch, config, &pods, &room).await?;
         Ok(Plan::Create { hostname, displaced: admission::displaced(launch, &tenants, slots) })
     }
 
@@ -194,10 +197,10 @@ fn check_unheld(launch: &Launch) -> Result<(), Error> {
         .map_err(|error| Error::Refused(format!("{error:#}")))
 }
 
-/// A cordon announces a drain or a reboot. Returns the Node's host name label.
-async fn await_uncordoned(api: &PodApi, port: u16) -> Result<Option<String>, Error> {
+/// Surveys the Node once it is not cordoned. A cordon announces a drain or a reboot.
+async fn await_uncordoned(api: &PodApi, port: u16) -> Result<(Vec<Sighting>, NodeRoom), Error> {
     let deadline = Instant::now() + CORDON_PATIENCE;
-    let mut room = api.room(port).await?;
+    let (mut pods, mut room) = api.survey(port).await?;
     if room.is_cordoned {
         tracing::info!(port, "the start waits until the Node is uncordoned");
     }
@@ -208,9 +211,9 @@ async fn await_uncordoned(api: &PodApi, port: u16) -> Result<Option<String>, Err
             ));
         }
         sleep(NODE_POLL).await;
-        room = api.room(port).await?;
+        (pods, room) = api.survey(port).await?;
     }
-    Ok(room.hostname)
+    Ok((pods, room))
 }
 
 /// Whether the API server has said no. After any other failure the pod may exist.

@@ -1,7 +1,11 @@
 //! Kubelets: a real one with containerd, and a stand-in for SPDK pods.
 
+mod cgroups;
+mod images;
+mod real;
 mod stand_in;
 
+pub use real::{Kubelet, NODE_ADDRESS};
 use serde_json::json;
 pub use stand_in::{Pace, StandIn};
 

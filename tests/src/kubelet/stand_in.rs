@@ -12,7 +12,7 @@ use super::allow_spdk_pods;
 use crate::cluster::{Api, Cluster, Worker, paths};
 use crate::{Process, Sandbox, agent_binary};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How far a [`StandIn`] takes a pod.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -76,10 +76,12 @@ impl PodApi {
         }
     }
 
-    /// What the Node has left for a pod on `port`, once the present one is gone.
-    pub async fn room(&self, port: u16) -> Result<NodeRoom, Failure> {
-        let node: Node = send(self.worker.connection.all().get(&self.worker.name)).await?;
-        Ok(read::room(&node, &self.all_on_node().await?, port))
+    /// The SPDK pods, and what the Node has left for one on `port` once the present one is gone.
+    pub async fn survey(&self, port: u16) -> Result<(Vec<Sighting>, NodeRoom), Failure> {
+        let nodes = self.worker.connection.all::<Node>();
+        let (node, pods) =
+            tokio::try_join!(send(nodes.get(&self.worker.name)), self.all_on_node())?;
+        Ok((read::sightings(&pods), read::room(&node, &pods, port)))
     }
 
     /// Asks whether the pod would be admitted, were its name free.

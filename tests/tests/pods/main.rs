@@ -1,0 +1,38 @@
+//! Instances in pods, through the node API and against a real API server.
+
+mod interrupted;
+mod kills;
+mod policy;
+mod races;
+mod real_kubelet;
+mod refusals;
+mod rig;
+mod states;
+
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::{Sandbox, scenarios};
+
+#[test]
+fn beside_each_other() {
+    let cluster = Cluster::start(&Sandbox::enter());
+    cluster.scenarios(scenarios![
+        states::an_instance_goes_through_every_state,
+        states::each_state_outlives_the_agent_and_a_reboot,
+        states::the_pod_is_what_simplyblock_expects,
+        policy::an_agent_has_only_the_spdk_pods_of_its_node,
+        kills::a_kill_succeeds_only_once_spdk_is_dead,
+        kills::without_the_kubelet_only_the_lock_is_proof,
+        kills::simplyblocks_own_pods_are_covered,
+        races::fifty_starts_leave_four_pods,
+        races::repeats_join_a_start_and_a_kill_calls_it_off,
+        refusals::a_refused_start_loses_nothing,
+        refusals::settings_bound_what_is_started,
+        refusals::the_kubelet_has_to_advertise_the_hugepages,
+        interrupted::a_retry_mends_a_start_that_was_cut_off,
+    ]);
+}
+
+#[test]
+fn with_the_api_server_down() {
+    states::an_outage_takes_no_instance_down(&Cluster::start(&Sandbox::enter()));
+}

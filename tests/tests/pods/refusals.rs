@@ -1,0 +1,106 @@
+//! Starts that are refused.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::thread;
+
+use serde_json::json;
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::fake_host::FakeHost;
+use spdk_agent_tests::kubelet::StandIn;
+use spdk_agent_tests::{OPS_PORT, eventually};
+
+use crate::rig::{PORT, Rig, drive};
+
+pub fn a_refused_start_loses_nothing(cluster: &Cluster) {
+    let (rig, _kubelet, agent) = Rig::running(cluster, "refusals");
+    rig.host.nvme("0000:51:00.0", "nvme0", "S0").namespace("nvme0n1", 1 << 30).mount("/data");
+    rig.start(PORT);
+    rig.start(PORT + 2);
+    agent.await_state("up");
+    let uid = rig.uid(PORT);
+
+    for (changes, status, cause) in [
+        (json!({"ssd_pcie": [drive(PORT + 2)]}), 200, "live instance on port 4424"),
+        (json!({"ssd_pcie": ["0000:51:00.0"]}), 200, "is in use"),
+        (json!({"cluster_id": "other1"}), 200, "held by an instance of cluster"),
+        (json!({"l_cores": "0@1,1@40"}), 200, "CPUs 1,40 are asked for, but only 0-31"),
+        (json!({"server_ip": "192.0.2.77"}), 200, "no address of this worker"),
+        (json!({"namespace": "default"}), 200, "forbidden"),
+        (json!({"spdk_mem": 1_u64 << 40}), 200, "shortfall"),
+        (json!({"socket": 7}), 200, "no NUMA node 7"),
+        (json!({"cluster_mode": "docker"}), 200, "Docker mode"),
+        (json!({"pod_network": true}), 200, "pod-network mode"),
+        (json!({"l_cores": "0@1 $(true)"}), 422, "l_cores"),
+    ] {
+        rig.start_with(PORT, changes).assert_failed(status, cause);
+    }
+    let _holder = TcpListener::bind((rig.worker.listen, PORT + 4)).expect("a free port");
+    for port in [PORT + 4, OPS_PORT] {
+        rig.start_with(PORT + 4, json!({"rpc_port": port})).assert_failed(200, "in use");
+    }
+    assert_eq!((rig.uid(PORT), rig.pods().len()), (uid, 2));
+    rig.assert_answers(PORT);
+}
+
+pub fn settings_bound_what_is_started(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "bounds");
+    let _kubelet = StandIn::start(cluster, &rig.worker);
+    for (variable, cause) in [
+        ("UBUNTU_HOST", "Ubuntu's modules"),
+        ("CORE_ISOLATION", "isolating cores"),
+        ("CPU_TOPOLOGY_ENABLED", "SKIP_KUBELET_CONFIGURATION"),
+    ] {
+        let _agent = rig.launch().env(variable, "true").spawn();
+        rig.start_with(PORT, json!({})).assert_failed(200, cause);
+    }
+    let lists = [("--allowed-images", "localhost/ultra"), ("--allowed-namespaces", "simplyblock")];
+    let _agent = rig.launch().flags(&lists).spawn();
+    let other_image = json!({"spdk_image": "localhost/ultra-other"});
+    rig.start_with(PORT, other_image).assert_failed(200, "--allowed-images");
+    rig.start_with(PORT, json!({"namespace": "default"}))
+        .assert_failed(200, "--allowed-namespaces");
+    assert!(rig.pods().is_empty());
+    rig.start(PORT);
+}
+
+pub fn the_kubelet_has_to_advertise_the_hugepages(cluster: &Cluster) {
+    let (rig, _kubelet, agent) = Rig::running(cluster, "hugepages");
+    let advertise = |size: &str| {
+        let pages = json!({"hugepages-2Mi": size});
+        rig.worker.patch_status(json!({"capacity": pages, "allocatable": pages}));
+    };
+    advertise("0");
+    let reply = rig.start_with(PORT, json!({}));
+    reply.assert_failed(200, "needs 1536 MiB of hugepages, but the kubelet advertises 0 MiB");
+    reply.assert_failed(200, "restart the kubelet");
+    assert_eq!(rig.host.read(FakeHost::hugepage_knob(0)).trim(), "1024");
+    assert!(rig.pods().is_empty());
+    drop(agent);
+
+    // The agent finds no other program, so the machine's own systemd is out of its reach.
+    let (programs, calls) = (rig.path("bin"), rig.path("calls"));
+    fs::create_dir(&programs).expect("create a folder");
+    let launch = rig.launch().switch("--restart-kubelet").env("PATH", &programs);
+    let _agent = launch.spawn();
+    rig.start_with(PORT, json!({})).assert_failed(200, "cannot run busctl");
+
+    let script =
+        format!("#!/bin/sh\necho \"$*\" >>{}\n[ \"$8\" = kubelet.service ]\n", calls.display());
+    fs::write(programs.join("busctl"), script).expect("write a stand-in");
+    fs::set_permissions(programs.join("busctl"), fs::Permissions::from_mode(0o755)).expect("chmod");
+    let restarts = || fs::read_to_string(&calls).unwrap_or_default();
+    thread::scope(|scope| {
+        scope.spawn(|| rig.start(PORT));
+        eventually("the kubelet is restarted", || {
+            restarts().contains("TryRestartUnit ss kubelet.service")
+        });
+        assert!(rig.pods().is_empty());
+        advertise("2Gi");
+    });
+
+    let before = restarts();
+    rig.start_with(PORT, json!({"l_cores": "0@2"})).results();
+    assert_eq!(restarts(), before, "the pod that is replaced leaves its pages");
+}
