@@ -80,6 +80,7 @@ fn a_slow_drive_holds_up_only_itself_and_its_work_outlives_the_caller() {
 }
 
 fn waits_for_a_lock(agent: &Agent) -> bool {
-    let (locks, pid) = (fs::read_to_string("/proc/locks").unwrap(), agent.process.pid());
+    let (locks, pid) =
+        (fs::read_to_string("/proc/locks").expect("read the locks"), agent.process.pid());
     locks.lines().any(|line| line.contains("->") && line.contains(&format!(" {pid} ")))
 }

@@ -87,7 +87,7 @@ fn a_new_drive_is_bound_but_never_erased(guest: &mut Guest) {
 
 fn an_nbd_device_is_partitioned(guest: &mut Guest) {
     let server = include_str!("../../python/nbd_server.py");
-    std::fs::write(guest.shared("nbd_server.py"), server).unwrap();
+    std::fs::write(guest.shared("nbd_server.py"), server).expect("share the server");
     guest.output("truncate -s 100M /tmp/bdev; python3 /share/nbd_server.py /tmp/bdev /dev/nbd0 &");
     guest.eventually("test -e /sys/block/nbd0/pid");
     let layout = json!({"jm_percent": 10, "num_partitions": 2, "partition_percent": 20});
@@ -96,7 +96,7 @@ fn an_nbd_device_is_partitioned(guest: &mut Guest) {
     // SPDK reads the table from its bdev, so it must have left the kernel's cache.
     assert_eq!(guest.output("dd if=/tmp/bdev bs=8 skip=512 count=1 status=none"), "EFI PART");
     let table = table(guest, "/dev/nbd0");
-    let partitions = table["partitions"].as_array().unwrap().iter();
+    let partitions = table["partitions"].as_array().expect("a list of partitions").iter();
     let found = partitions.map(|it| json!([it["name"], it["size"], it["type"]]));
     let expected = [("journal", 9), ("part1", 20), ("part2", 20)]
         .map(|(name, mebibytes)| json!([name, mebibytes * 256, PARTITION_TYPE]));
@@ -107,8 +107,9 @@ fn a_block_device_is_wiped_in_lblk_mode(guest: &mut Guest) {
     guest.output("umount /mnt; rm /etc/simplyblock/sn_config*");
     configure(guest, "--lblk --force --yes --blk-serials NEW,MOUNTED");
     let listed = call(guest, "blockdevices", None).results();
-    let mut listed = listed.as_array().unwrap().iter();
-    let name = &listed.find(|device| device["serial"] == "MOUNTED").unwrap()["name"];
+    let mut listed = listed.as_array().expect("a list of devices").iter();
+    let name =
+        &listed.find(|device| device["serial"] == "MOUNTED").expect("the drive is listed")["name"];
     let (node, device) = (guest.block_device("MOUNTED", 1), json!({"device_name": name}));
 
     guest.output(&format!("mkfs.ext4 -qF {node}; mount {node} /mnt"));
@@ -133,8 +134,11 @@ fn call(guest: &mut Guest, route: &str, body: Option<Value>) -> Reply {
     let body = body.map(|body| format!("--data '{body}'")).unwrap_or_default();
     let url = format!("127.0.0.1:5000/snode/{route}");
     let output = guest.output(&format!("curl -sS --write-out '%{{http_code}}' {body} '{url}'"));
-    let (envelope, status) = output.split_once('\n').unwrap();
-    Reply { status: status.parse().unwrap(), envelope: serde_json::from_str(envelope).unwrap() }
+    let (envelope, status) = output.split_once('\n').expect("a body and a status");
+    Reply {
+        status: status.parse().expect("a status"),
+        envelope: serde_json::from_str(envelope).expect("a JSON body"),
+    }
 }
 
 fn on_drive(guest: &mut Guest, route: &str, address: &str) -> Reply {

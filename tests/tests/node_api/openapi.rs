@@ -17,13 +17,15 @@ impl Description {
 
     /// Knows the few keywords that the description has for results.
     fn fits(&self, value: &Value, schema: &Value) -> bool {
-        let mut rules = self.resolve(schema).as_object().unwrap().iter();
+        let mut rules = self.resolve(schema).as_object().expect("a schema is an object").iter();
         rules.all(|(keyword, rule)| match keyword.as_str() {
             "const" => value == rule,
             "enum" => list(rule).contains(value),
             "oneOf" => list(rule).iter().filter(|it| self.fits(value, it)).count() == 1,
             "allOf" => list(rule).iter().all(|it| self.fits(value, it)),
-            "required" => list(rule).iter().all(|name| value.get(name.as_str().unwrap()).is_some()),
+            "required" => {
+                list(rule).iter().all(|name| value.get(name.as_str().expect("a name")).is_some())
+            }
             "items" => list(value).iter().all(|item| self.fits(item, rule)),
             "additionalProperties" => fields(value).all(|(_, field)| self.fits(field, rule)),
             "properties" => fields(rule)
@@ -40,8 +42,10 @@ impl Description {
         let mut example = body["example"].as_object().cloned().unwrap_or_default();
         let mut required = list(&self.resolve(&body["schema"])["required"]).to_vec();
         for parameter in list(&operation["parameters"]).iter().map(|it| self.resolve(it)) {
-            example
-                .insert(parameter["name"].as_str().unwrap().into(), parameter["example"].clone());
+            example.insert(
+                parameter["name"].as_str().expect("a name").into(),
+                parameter["example"].clone(),
+            );
             required.extend((parameter["required"] == true).then(|| parameter["name"].clone()));
         }
         (example, required)

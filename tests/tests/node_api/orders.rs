@@ -111,7 +111,7 @@ impl Walk<'_> {
         let cores = self.slot(node)["isolated"].take();
         let listed = cores.to_string().replace([',', '[', ']'], " ");
         eventually("the container's list counts", || {
-            fs::write(self.rig.state("allowed_list"), &listed).unwrap();
+            fs::write(self.rig.state("allowed_list"), &listed).expect("write the list");
             self.ask("read_allowed_list") == cores
         });
         let arguments = json!({"cores": cores, "number_of_alceml_devices": 1});
@@ -134,17 +134,17 @@ impl Walk<'_> {
     }
 
     fn restart(&mut self, node: usize) {
-        let first = self.pod(node).unwrap();
+        let first = self.pod(node).expect("the first pod");
         self.shut_down(node);
         assert_eq!(self.ask("set_hugepages"), true);
         assert_eq!(self.client.snode("spdk_process_kill", self.process(node)), true);
         self.start(node);
-        assert_ne!(self.pod(node).unwrap()["metadata"]["uid"], first["metadata"]["uid"]);
+        assert_ne!(self.pod(node).expect("a new pod")["metadata"]["uid"], first["metadata"]["uid"]);
 
         self.rig.drives[node].0.bind("vfio-pci");
         self.set_up_spdk(node);
         let attachable = self.ask("info")["spdk_pcie_list"].take();
-        assert!(attachable.as_array().unwrap().contains(&self.drive(node)["device_pci"]));
+        assert!(attachable.as_array().expect("a list").contains(&self.drive(node)["device_pci"]));
     }
 
     fn shut_down(&mut self, node: usize) {

@@ -51,7 +51,10 @@ impl Rig {
     }
 
     pub fn config(&self) -> Value {
-        serde_json::from_slice(&std::fs::read(self.state("sn_config_file")).unwrap()).unwrap()
+        serde_json::from_slice(
+            &std::fs::read(self.state("sn_config_file")).expect("read the config"),
+        )
+        .expect("it is JSON")
     }
 
     pub fn launch(&self) -> Launch {
