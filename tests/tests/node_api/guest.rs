@@ -1,8 +1,9 @@
 //! The drive routes on a real kernel.
 
 use serde_json::{Value, json};
+use spdk_agent_tests::http::Request;
 use spdk_agent_tests::qemu::{Disk, Guest, Kernel, Machine};
-use spdk_agent_tests::snode::Reply;
+use spdk_agent_tests::snode::{Reply, Snode};
 
 const PARTITION_TYPE: &str = "6527994E-2C5A-4EEC-9613-8F5944074E8B";
 
@@ -15,7 +16,7 @@ fn drives_go_through_their_whole_life() {
     guest.output("modprobe -a vfio-pci nbd ext4 crc32c_generic");
     configure(&mut guest, &format!("--pci-allowed {ours},{mounted}"));
     guest.output("spdk-agent run >/share/agent.log 2>&1 &");
-    guest.eventually("curl --fail --silent 127.0.0.1:9422/readyz");
+    guest.eventually(": <>/dev/tcp/127.0.0.1/5000");
 
     the_network_is_the_kernels(&mut guest);
     a_mounted_drive_is_left_alone(&mut guest, &mounted);
@@ -130,13 +131,21 @@ fn configure(guest: &mut Guest, flags: &str) {
     ));
 }
 
+/// Bash sends it, since starting curl takes an emulated CPU seconds.
 fn call(guest: &mut Guest, route: &str, body: Option<Value>) -> Reply {
-    let body = body.map(|body| format!("--data '{body}'")).unwrap_or_default();
-    let url = format!("127.0.0.1:5000/snode/{route}");
-    let output = guest.output(&format!("curl -sS --write-out '%{{http_code}}' {body} '{url}'"));
-    let (envelope, status) = output.split_once('\n').expect("a body and a status");
+    let request = match body {
+        Some(body) => Snode::posting(route, body.to_string()),
+        None => Request::get(&format!("/snode/{route}")),
+    };
+    let request = request.header("Connection", "close");
+    let text = String::from_utf8([&request.head(), request.body()].concat()).expect("UTF-8");
+    let output = guest.output(&format!(
+        "exec 4<>/dev/tcp/127.0.0.1/5000; printf %s '{text}' >&4; mapfile <&4; printf %s \"${{MAPFILE[@]}}\""
+    ));
+    let (head, envelope) = output.split_once("\r\n\r\n").expect("a head and a body");
+    let status = head.split(' ').nth(1).and_then(|status| status.parse().ok());
     Reply {
-        status: status.parse().expect("a status"),
+        status: status.expect("a status"),
         envelope: serde_json::from_str(envelope).expect("a JSON body"),
     }
 }
