@@ -76,7 +76,9 @@ impl RunSettings {
     async fn start(self, ports: Ports) -> anyhow::Result<App> {
         let app = App::start(self.app, ports)?;
         if !self.probe_only {
-            let pods = Pods::new(&app, &self.host, self.pods, self.worker.clone());
+            // An agent without the node API may have no rights on pods, and needs none.
+            let worker = self.worker.clone().filter(|_| self.node_api.address.is_some());
+            let pods = Pods::new(&app, &self.host, self.pods, worker);
             node_api::open(self.node_api, &self.host, pods, &app)?;
         }
         let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
