@@ -1,8 +1,10 @@
+# Generated from the chart by scripts/manifests.sh. Do not edit.
+---
 # Lets an agent start and kill SPDK: it may create and delete SPDK pods on its own Node, and no others.
 # Leave this file out where simplyblock's own node API starts SPDK.
----
+#
 # An SPDK pod that the agent cannot see would count as dead, in whichever namespace it is. If all of
-# them are in `simplyblock`, this role and its binding can go.
+# them are in the agent's, this role and its binding can go.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -18,7 +20,26 @@ metadata:
   name: spdk-agent-pods
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-pods}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: simplyblock}
+  - {kind: ServiceAccount, name: spdk-agent, namespace: "simplyblock"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: spdk-agent-pods
+  namespace: "simplyblock"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: spdk-agent-pods
+  namespace: "simplyblock"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-pods}
+subjects:
+  - {kind: ServiceAccount, name: spdk-agent, namespace: "simplyblock"}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -73,23 +94,3 @@ metadata:
 spec:
   policyName: spdk-agent-pods
   validationActions: [Deny]
----
-# After the policy, so that applying the file does not grant the right before its bounds.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: spdk-agent-pods
-  namespace: simplyblock
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, create, delete]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: spdk-agent-pods
-  namespace: simplyblock
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-pods}
-subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: simplyblock}

@@ -1,0 +1,3 @@
+besideOperator: true
+probeOnly: {enabled: true}
+controller: {enabled: true}

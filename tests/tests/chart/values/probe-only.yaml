@@ -1,0 +1,5 @@
+agent: {enabled: false}
+probeOnly:
+  enabled: true
+  tolerations: [{operator: Exists}]
+podMonitor: {enabled: true}
