@@ -5,6 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use super::output::print;
+use crate::controller::remediation::marks::{Marks, full_name};
+use crate::k8s::connection::{Connection, ConnectionSettings};
+use crate::k8s::names::NodeName;
 use crate::k8s::node::NODE_NAME;
 use crate::k8s::{Worker, cleanup};
 use crate::settings::{Flags, Setting, Settings, Sources};
@@ -24,12 +27,23 @@ pub struct Cleanup {
     settings: Flags<CleanupSettings>,
 }
 
-struct CleanupSettings(Option<Worker>);
+struct CleanupSettings {
+    /// `None` after a complaint.
+    connection: Option<Connection>,
+    node: Option<NodeName>,
+    marks: Marks,
+}
 
 impl Settings for CleanupSettings {
     fn read(sources: &mut Sources) -> Self {
-        sources.require(&NODE_NAME);
-        Self(Worker::read(sources))
+        let marks = Marks::read(sources);
+        if marks.namespaces.is_empty() {
+            sources.require(&NODE_NAME);
+        }
+        let node = sources.optional(&NODE_NAME);
+        let connection = ConnectionSettings::read(sources).open();
+        let connection = connection.map_err(|error| sources.complain(format!("{error:#}"))).ok();
+        Self { connection, node, marks }
     }
 }
 
@@ -39,7 +53,14 @@ impl Cleanup {
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        let worker = self.settings.resolve()?.0.context("--node-name is not set")?;
+        let CleanupSettings { connection, node, marks } = self.settings.resolve()?;
+        let connection = connection.context("there are no Kubernetes credentials")?;
+        let node = node.map(|NodeName(name)| name);
+        if !marks.namespaces.is_empty() {
+            remove_marks(&connection, &marks, node.as_deref(), self.dry_run).await?;
+        }
+        let Some(name) = node else { return Ok(()) };
+        let worker = Worker { name, connection };
         let (name, namespace) = (&worker.name, &worker.connection.namespace);
         let find = async || {
             cleanup::find(&worker, self.labels).await.context("cannot see what is published")
@@ -66,4 +87,31 @@ impl Cleanup {
         );
         Ok(())
     }
+}
+
+/// Removes the controller's marks from claims: all, or those that are stuck on `node`.
+async fn remove_marks(
+    connection: &Connection,
+    marks: &Marks,
+    node: Option<&str>,
+    is_dry_run: bool,
+) -> anyhow::Result<()> {
+    let find = async || marks.find(&connection.client, node).await.context("cannot see the claims");
+    let claims = find().await?;
+    if claims.is_empty() {
+        return print(format!("no claim is marked in {}", marks.namespaces.join(", ")));
+    }
+    let describe = |claim: &_| format!("the marks of claim {}", full_name(claim));
+    if is_dry_run {
+        return claims.iter().try_for_each(|it| print(format!("would remove {}", describe(it))));
+    }
+    for claim in &claims {
+        let removal = marks.set(&connection.client, claim, None).await;
+        removal.with_context(|| format!("cannot remove {}", describe(claim)))?;
+        print(format!("removed {}", describe(claim)))?;
+    }
+    tokio::time::sleep(REPAIR_TIME).await;
+    let left = Vec::from_iter(find().await?.iter().map(full_name));
+    ensure!(left.is_empty(), "marked again: {}. Stop the controller first", left.join(", "));
+    Ok(())
 }

@@ -1,16 +1,20 @@
 //! `spdk-agent controller`
 
-use crate::settings::Setting;
+use crate::controller::{self, ControllerSettings};
+use crate::settings::{Flags, Setting, Settings};
 
 #[derive(clap::Args)]
-pub struct Controller {}
+pub struct Controller {
+    #[command(flatten)]
+    settings: Flags<ControllerSettings>,
+}
 
 impl Controller {
     pub fn settings() -> Vec<&'static Setting> {
-        Vec::new()
+        ControllerSettings::declared()
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        anyhow::bail!("this command is not built yet")
+        controller::run(self.settings.resolve()?).await
     }
 }

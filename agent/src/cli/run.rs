@@ -51,8 +51,10 @@ impl Settings for RunSettings {
                 "port {port} cannot be the node API's too: give --node-api-port or --no-node-api"
             ));
         }
+        let mut app = AppSettings::read(sources, instances, Some(ops_port));
+        app.probe_only = probe_only;
         Self {
-            app: AppSettings::read(sources, instances, Some(ops_port)),
+            app,
             daemon: DaemonSettings::read(sources),
             host: HostSettings::read(sources),
             capabilities: CapabilitySettings::read(sources),

@@ -1,1 +1,115 @@
-//! The opt-in cluster part.
+//! The cluster part: it notices silent agents, and frees local volumes from fenced workers.
+//!
+//! All progress is kept on the objects themselves, so the work may be cut off at any `await`,
+//! by a crash or by the loss of leadership, and whoever leads next goes on from there.
+
+mod agents;
+mod keys;
+mod leader;
+mod ops;
+pub mod remediation;
+mod reporter;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use self::agents::AgentSettings;
+use self::leader::{Election, LeaseDuration};
+use self::ops::{Board, Ops};
+use self::remediation::RemediationSettings;
+use self::reporter::Reporter;
+use crate::http::{HttpLimits, Ports, Server};
+use crate::instances::LISTEN;
+use crate::k8s::connection::{Connection, ConnectionSettings};
+use crate::k8s::events::Events;
+use crate::logging::LogSettings;
+use crate::ops::OPS_PORT;
+use crate::settings::{Port, Setting, Settings, Sources};
+use crate::signals::StopSignals;
+
+const LEASE_DURATION: Setting = Setting::value(
+    "leader-lease-duration",
+    "TIME",
+    "How long the leader may be silent before another controller takes over",
+)
+.default("15");
+const RESCAN_INTERVAL: Setting = Setting::value(
+    "rescan-interval",
+    "TIME",
+    "How often the controller looks at everything again though nothing has changed",
+)
+.default("60");
+
+pub struct ControllerSettings {
+    /// `None` after a complaint.
+    connection: Option<Connection>,
+    ops_address: SocketAddr,
+    lease_duration: LeaseDuration,
+    rescan_interval: Duration,
+    agents: AgentSettings,
+    remediation: RemediationSettings,
+    limits: HttpLimits,
+    log: LogSettings,
+}
+
+impl Settings for ControllerSettings {
+    fn read(sources: &mut Sources) -> Self {
+        let connection = ConnectionSettings::read(sources).open();
+        Self {
+            connection: connection.map_err(|error| sources.complain(format!("{error:#}"))).ok(),
+            ops_address: SocketAddr::new(
+                sources.get(&LISTEN),
+                sources.get::<Port>(&OPS_PORT).get(),
+            ),
+            lease_duration: sources.get(&LEASE_DURATION),
+            rescan_interval: sources.get(&RESCAN_INTERVAL),
+            agents: AgentSettings::read(sources),
+            remediation: RemediationSettings::read(sources),
+            limits: HttpLimits::read(sources),
+            log: LogSettings::read(sources),
+        }
+    }
+}
+
+/// What the work of one term as leader has to hand.
+struct Term<'a> {
+    connection: &'a Connection,
+    rescan_interval: Duration,
+    reporter: Reporter,
+    board: &'a Board,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(settings: ControllerSettings) -> anyhow::Result<()> {
+    let connection = settings.connection.context("there are no Kubernetes credentials")?;
+    settings.log.install();
+    let mut signals = StopSignals::catch()?;
+    let (board, ports) = (Board::default(), Ports::default());
+    let server = Server { handler: Ops::new(&board), limits: settings.limits, tls: None };
+    ports.open("ops", settings.ops_address, &Arc::new(server))?;
+
+    let election = Election::new(&connection, settings.lease_duration);
+    let events = Events::new(connection.client.clone(), election.identity());
+    let lead = async || {
+        let _shown = board.lead();
+        let term = Term {
+            connection: &connection,
+            rescan_interval: settings.rescan_interval,
+            reporter: Reporter::new(events.clone(), board.clone()),
+            board: &board,
+        };
+        tokio::select! {
+            never = agents::run(&term, &settings.agents) => never,
+            never = remediation::run(&term, &settings.remediation) => never,
+        }
+    };
+    tokio::select! {
+        never = election.run(lead) => match never {},
+        () = signals.next() => {}
+    }
+    election.resign().await;
+    Ok(())
+}

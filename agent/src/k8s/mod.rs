@@ -4,7 +4,7 @@
 //! is there with what should be, and writes only a difference. Only [`cleanup`] ever deletes.
 
 pub mod cleanup;
-mod conditions;
+pub mod conditions;
 pub mod connection;
 pub mod events;
 mod keeper;
@@ -19,7 +19,7 @@ pub mod request;
 mod slices;
 mod spdk_health;
 pub mod spdk_pod;
-mod storage;
+pub mod storage;
 mod view;
 pub mod watch;
 

@@ -1,0 +1,33 @@
+//! Whether a worker is still meant for storage. Only then may its DNS record go.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::controller::keys::Requirement;
+use crate::k8s::connection::Connection;
+use crate::k8s::request::{Failure, REQUEST_TIMEOUT};
+use crate::k8s::storage::{self, StorageNode};
+
+/// Why the worker is on storage duty, or `None` if it has left. A failed read is never the latter.
+pub async fn reason(
+    connection: &Connection,
+    selector: &[Requirement],
+    node: &Node,
+) -> Result<Option<&'static str>, Failure> {
+    if selector.iter().all(|requirement| requirement.matches(node.labels())) {
+        return Ok(Some("it matches --storage-selector"));
+    }
+    let (name, (sender, mut reads)) = (node.name_any(), mpsc::unbounded_channel());
+    // Only its first list is wanted: that is fresh, and of the version that the CRD stores.
+    let follow = storage::follow(connection, "StorageNode", "storagenodes", |read| {
+        let _ = sender.send(read.map_err(Failure::clone));
+    });
+    let all = tokio::select! {
+        never = follow => match never {},
+        read = timeout(REQUEST_TIMEOUT, reads.recv()) => read.ok().flatten().ok_or(Failure::timeout(REQUEST_TIMEOUT))??,
+    };
+    let is_named = all.iter().any(|object| StorageNode::decode(object, &name).is_some());
+    Ok(is_named.then_some("a StorageNode names it"))
+}

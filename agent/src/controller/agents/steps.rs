@@ -1,0 +1,199 @@
+//! Carries out the steps for one agent.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::Patch;
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use super::silence::{self, ATTEMPTS_ANNOTATION, Attempts, Heard, MAX_ATTEMPTS, Step, later};
+use super::{AgentSettings, duty, health_port};
+use crate::controller::Term;
+use crate::k8s::cleanup::{self, Published};
+use crate::k8s::events::Note;
+use crate::k8s::request::{Failure, Retry, patch_params, send};
+use crate::k8s::{Worker, conditions, names};
+
+const UNREACHABLE: &str = "AgentUnreachable";
+
+/// What we remember of an agent. Losing it costs no attempt.
+#[derive(Default)]
+pub struct Agent {
+    heard: Option<Heard>,
+    /// Until when there is nothing to do, unless what we saw changes.
+    resting: Option<(Seen, Timestamp)>,
+    /// What we last said of this silence.
+    said: Option<Note>,
+    retry: Retry,
+}
+
+/// The Lease's version and the Node's labels. With its conditions too, we would race a live agent.
+type Seen = (Option<String>, BTreeMap<String, String>);
+
+impl Agent {
+    /// Returns the agent's state, and when the next visit is due.
+    pub(super) async fn visit(
+        &mut self,
+        term: &Term<'_>,
+        settings: &AgentSettings,
+        lease: &Lease,
+        node: &Node,
+    ) -> (&'static str, Timestamp) {
+        let step = self.decide(settings, lease);
+        let current = (lease.resource_version(), node.labels().clone());
+        let due = match (step, &self.resting) {
+            (Step::Alive(due) | Step::Wait(due), _) => due,
+            (_, Some((seen, due))) if *seen == current && Timestamp::now() < *due => *due,
+            _ => {
+                let what = format!("follow up the agent on {}", node.name_any());
+                let rest = match self.act(term, settings, &node.name_any()).await {
+                    Ok(()) => {
+                        self.retry.succeeded(&what);
+                        term.rescan_interval
+                    }
+                    Err(failure) => self.retry.failed(&what, failure),
+                };
+                let due = later(Timestamp::now(), rest);
+                self.resting = Some((current, due));
+                due
+            }
+        };
+        (step.state(), due)
+    }
+
+    fn decide(&mut self, settings: &AgentSettings, lease: &Lease) -> Step {
+        let now = Timestamp::now();
+        let heard = *self.heard.insert(Heard::update(self.heard, lease, now));
+        Step::decide(lease, heard, settings.retry_delay, now)
+    }
+
+    /// Decides again on fresh reads, since a watch may lag, and takes that step.
+    async fn act(
+        &mut self,
+        term: &Term<'_>,
+        settings: &AgentSettings,
+        name: &str,
+    ) -> Result<(), Failure> {
+        let node = send(term.connection.all::<Node>().get_opt(name)).await?;
+        let lease = send(term.connection.namespaced::<Lease>().get_opt(name)).await?;
+        let (Some(node), Some(lease)) = (node, lease) else { return Ok(()) };
+        let after =
+            |failed| Attempts::after(failed, &lease, settings.retry_delay, Timestamp::now());
+        match self.decide(settings, &lease) {
+            Step::Alive(_) | Step::Wait(_) => {}
+            Step::Forget => {
+                record(term, &lease, None).await?;
+                tracing::info!("the agent on {name} is back");
+            }
+            Step::Begin => {
+                record(term, &lease, Some(after(0))).await?;
+                tracing::info!("the Lease of the agent on {name} has expired");
+            }
+            Step::Try { failed } => match health_port::check(&lease, &node).await {
+                Ok(()) => {
+                    self.heard.iter_mut().for_each(|heard| heard.answered(Timestamp::now()));
+                    record(term, &lease, None).await?;
+                    let message = format!(
+                        "the agent on {name} answers, but has not renewed its Lease {}",
+                        since(&lease)
+                    );
+                    self.say(term, &node, Note::warning("AgentLeaseStale", message)).await;
+                }
+                Err(error) => {
+                    let attempt = failed + 1;
+                    record(term, &lease, Some(after(attempt))).await?;
+                    tracing::warn!(
+                        "attempt {attempt} of {MAX_ATTEMPTS} at the agent on {name} failed: {error:#}"
+                    );
+                }
+            },
+            Step::GiveUp => {
+                declare_unreachable(term, &lease, &node).await?;
+                match duty::reason(term.connection, &settings.storage_selector, &node).await? {
+                    None => retire(term, &node).await?,
+                    Some(reason) => {
+                        let message = format!(
+                            "{name} keeps its DNS record, though its agent has been silent {}: {reason}",
+                            since(&lease)
+                        );
+                        self.say(term, &node, Note::normal("AgentRecordsKept", message)).await;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn say(&mut self, term: &Term<'_>, node: &Node, note: Note) {
+        if self.said.replace(note.clone()).as_ref() != Some(&note) {
+            term.reporter.announce(node.object_ref(&()), note).await;
+        }
+    }
+}
+
+fn since(lease: &Lease) -> String {
+    silence::renewed(lease).map_or("from the start".into(), |time| format!("since {time:.0}"))
+}
+
+/// It fails if the Lease has changed since it was read, as a renewal changes it.
+async fn record(term: &Term<'_>, lease: &Lease, attempts: Option<Attempts>) -> Result<(), Failure> {
+    let patch = Patch::Merge(json!({"metadata": {
+        "resourceVersion": lease.resource_version(),
+        "annotations": {ATTEMPTS_ANNOTATION: attempts.map(|attempts| json!(attempts).to_string())},
+    }}));
+    let leases = term.connection.namespaced::<Lease>();
+    send(leases.patch(&lease.name_any(), &patch_params(), &patch)).await.map(drop)
+}
+
+async fn declare_unreachable(term: &Term<'_>, lease: &Lease, node: &Node) -> Result<(), Failure> {
+    let (name, now) = (node.name_any(), Time(Timestamp::now()));
+    let message = format!(
+        "the agent on {name} has been silent {}, and {MAX_ATTEMPTS} attempts at its health port failed",
+        since(lease)
+    );
+    let is_unknown = |kind| conditions::find(node, kind).is_some_and(|it| it.status == "Unknown");
+    let changed: Vec<_> = (names::CONDITIONS.into_iter().filter(|kind| !is_unknown(*kind)))
+        .map(|kind| {
+            json!({
+                "type": kind,
+                "status": "Unknown",
+                "reason": UNREACHABLE,
+                "message": message,
+                "lastTransitionTime": now,
+            })
+        })
+        .collect();
+    if changed.is_empty() {
+        return Ok(());
+    }
+    // A plain merge patch would erase the kubelet's conditions.
+    let patch = Patch::Strategic(json!({
+        "metadata": {"resourceVersion": node.resource_version()},
+        "status": {"conditions": changed},
+    }));
+    send(term.connection.all::<Node>().patch_status(&name, &patch_params(), &patch)).await?;
+    term.reporter.announce(node.object_ref(&()), Note::warning(UNREACHABLE, message)).await;
+    Ok(())
+}
+
+/// Deletes the slices and then the Lease, which until then reminds us of the rest.
+async fn retire(term: &Term<'_>, node: &Node) -> Result<(), Failure> {
+    let worker = Worker { name: node.name_any(), connection: term.connection.clone() };
+    let mut records = cleanup::find(&worker, false).await?.unwrap_or_default();
+    records.retain(|it| matches!(it, Published::Slice { .. } | Published::Lease { .. }));
+    records.sort_by_key(|it| matches!(it, Published::Lease { .. }));
+    for record in records {
+        record.remove(&worker).await?;
+        let message = format!(
+            "deleted the {record}: {} has left storage duty, and its agent is gone",
+            worker.name
+        );
+        let note = Note::normal("AgentRecordDeleted", message);
+        term.reporter.announce(node.object_ref(&()), note).await;
+    }
+    Ok(())
+}
