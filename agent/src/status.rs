@@ -1,11 +1,17 @@
 //! The JSON of `/status` and `spdk-agent status --json`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use anyhow::{Context, ensure};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spdk_client::{CallInfo, Lane, Stage};
 
+use crate::http::client::{Connection, Url};
 use crate::instances::{Instance, Instances, State, label_for};
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -51,6 +57,25 @@ pub struct FailureStatus {
     pub time: String,
     /// How many like failures this entry stands for.
     pub count: u64,
+}
+
+/// Asks the agent whose ops port is at `url`.
+pub async fn fetch(url: &Url) -> anyhow::Result<Bytes> {
+    let asking = async {
+        let connection = Connection::open(url, None).await;
+        let connection = connection
+            .context("no agent answers (`proxy` has an ops port only with --ops-port)")?;
+        connection.send(hyper::Request::get("/status").body(Bytes::new())?).await
+    };
+    let response = tokio::time::timeout(PATIENCE, asking)
+        .await
+        .with_context(|| format!("{url} does not answer"))??;
+    ensure!(
+        response.status().is_success(),
+        "{url} answered {}: is it the ops port?",
+        response.status()
+    );
+    Ok(response.into_body())
 }
 
 impl Status {

@@ -5,6 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::sys::statfs::{SYSFS_MAGIC, statfs};
 
+use crate::bundle::{Access, Accesses};
+
 /// The most links that one path may lead through, as in Linux.
 const MAX_LINKS: usize = 40;
 
@@ -35,12 +37,13 @@ impl Unreadable {
 #[derive(Debug, Clone)]
 pub struct Host {
     root: PathBuf,
+    accesses: Option<Accesses>,
 }
 
 impl Host {
     /// The host whose `/` is at `root`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), accesses: None }
     }
 
     /// Where the host's `/` is.
@@ -55,6 +58,7 @@ impl Host {
 
     /// Where we can open the host's `path`. No link leads out of the root.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.note(path.as_ref(), Access::Looked);
         if self.root == Path::new("/") {
             return self.root.join(path);
         }
@@ -63,6 +67,7 @@ impl Host {
 
     /// A file's bytes.
     pub fn read_bytes(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>, Unreadable> {
+        self.note(path.as_ref(), Access::Read);
         present(path.as_ref(), std::fs::read(self.path(&path)))
     }
 
@@ -73,6 +78,7 @@ impl Host {
 
     /// The names in a folder, sorted.
     pub fn list(&self, path: impl AsRef<Path>) -> Result<Option<Vec<String>>, Unreadable> {
+        self.note(path.as_ref(), Access::Listed);
         let names = std::fs::read_dir(self.path(&path)).and_then(|entries| {
             let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
             let mut names = names.collect::<io::Result<Vec<_>>>()?;
@@ -95,18 +101,38 @@ impl Host {
     /// The last part of a link's target, such as a device's `driver`. The target need not exist.
     pub fn link_name(&self, path: impl AsRef<Path>) -> Result<Option<String>, Unreadable> {
         let path = path.as_ref();
+        self.note(path, Access::Looked);
         let link =
             self.path(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default());
         let target = present(path, link.read_link())?;
         Ok(target.and_then(|target| Some(target.file_name()?.to_string_lossy().into_owned())))
     }
 
-    fn under_root(&self, path: &Path) -> PathBuf {
+    pub(crate) fn watched_by(&self, accesses: Accesses) -> Self {
+        Self { accesses: Some(accesses), ..self.clone() }
+    }
+
+    fn note(&self, path: &Path, access: Access) {
+        self.accesses.iter().for_each(|accesses| accesses.note(path, access));
+    }
+
+    pub(crate) fn under_root(&self, path: &Path) -> PathBuf {
         self.root.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// Follows links as the host would: an absolute target starts again at its root.
+    /// Every folder, link and file on the way to `path`, each named without a link.
+    pub(crate) fn steps_to(&self, path: &Path) -> Vec<PathBuf> {
+        let mut steps = Vec::new();
+        self.walk(path, |step| steps.push(step.to_owned()));
+        steps
+    }
+
     fn follow_links(&self, path: &Path) -> PathBuf {
+        self.walk(path, |_| {})
+    }
+
+    /// Follows links as the host would: an absolute target starts again at its root.
+    fn walk(&self, path: &Path, mut visit: impl FnMut(&Path)) -> PathBuf {
         let parts = |path: &Path| {
             path.components().rev().map(|part| PathBuf::from(&part)).collect::<Vec<_>>()
         };
@@ -117,6 +143,7 @@ impl Host {
                 continue;
             }
             resolved.push(part);
+            visit(&resolved);
             if let Ok(target) = self.under_root(&resolved).read_link()
                 && resolved.pop()
             {
@@ -132,7 +159,7 @@ impl Host {
     }
 
     /// A link made from outside the folder spells its root out.
-    fn as_host_sees(&self, target: PathBuf) -> PathBuf {
+    pub(crate) fn as_host_sees(&self, target: PathBuf) -> PathBuf {
         target.strip_prefix(&self.root).map(|inside| Path::new("/").join(inside)).unwrap_or(target)
     }
 }

@@ -5,6 +5,7 @@
 //! links can stand in for a machine.
 
 pub mod block;
+pub mod bundle;
 pub mod capabilities;
 pub mod cpu;
 mod host;

@@ -20,6 +20,7 @@ mod status;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+pub use run::PROBE_ONLY;
 
 use crate::settings::{BadSettings, Flags, Setting, Settings};
 

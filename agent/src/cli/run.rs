@@ -15,7 +15,7 @@ use crate::pods::{PodSettings, Pods};
 use crate::settings::{Port, Setting, Settings, Sources};
 use crate::slots;
 
-const PROBE_ONLY: Setting = Setting::switch(
+pub const PROBE_ONLY: Setting = Setting::switch(
     "probe-only",
     "Only probe the kernel and label the Node: for a node that just consumes volumes",
 );

@@ -1,25 +1,22 @@
 //! `spdk-agent status`
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use bytes::Bytes;
+use anyhow::Context;
 use spdk_client::Stage;
 
 use super::output::{print, print_json, table};
-use crate::http::client::{Connection, Url};
+use crate::http::client::Url;
 use crate::instances::LISTEN;
 use crate::ops::OPS_PORT;
 use crate::settings::{Flags, Port, Setting, Settings, Sources};
-use crate::status::{InstanceStatus, Status};
+use crate::status::{self, InstanceStatus, Status};
 
 const OPS_URL: Setting = Setting::value(
     "ops-url",
     "URL",
     "An agent's ops port; by default the one of --listen and --ops-port",
 );
-const PATIENCE: Duration = Duration::from_secs(5);
 const CALLS_SHOWN: usize = 60;
 
 #[derive(clap::Args)]
@@ -45,9 +42,7 @@ impl Settings for StatusSettings {
 impl ShowStatus {
     pub async fn execute(self) -> anyhow::Result<()> {
         let url = self.settings.resolve()?.url;
-        let body = tokio::time::timeout(PATIENCE, fetch(&url))
-            .await
-            .with_context(|| format!("{url} does not answer"))??;
+        let body = status::fetch(&url).await?;
         let not_status = || format!("{url} is not an agent's ops port");
         if self.json {
             return print_json(
@@ -56,19 +51,6 @@ impl ShowStatus {
         }
         print(render(&serde_json::from_slice(&body).with_context(not_status)?))
     }
-}
-
-async fn fetch(url: &Url) -> anyhow::Result<Bytes> {
-    let connection = Connection::open(url, None).await;
-    let connection =
-        connection.context("no agent answers (`proxy` has an ops port only with --ops-port)")?;
-    let response = connection.send(hyper::Request::get("/status").body(Bytes::new())?).await?;
-    ensure!(
-        response.status().is_success(),
-        "{url} answered {}: is it the ops port?",
-        response.status()
-    );
-    Ok(response.into_body())
 }
 
 fn render(status: &Status) -> String {

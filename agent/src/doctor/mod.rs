@@ -1,1 +1,85 @@
-//! Finds what is wrong with a worker.
+//! Finds what is wrong with a worker, and says how to fix it. It changes nothing.
+
+pub mod bundle;
+mod certificates;
+mod cluster;
+mod finding;
+mod hardware;
+mod hostname;
+mod permissions;
+mod serving;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+pub use finding::{Finding, Level};
+
+use crate::host::HostSettings;
+use crate::instances::{LISTEN, StaticInstances};
+use crate::k8s::connection::ConnectionSettings;
+use crate::k8s::names::NodeName;
+use crate::k8s::node::{NODE_NAME, read_host};
+use crate::ops::OPS_PORT;
+use crate::settings::{CONFIG, Port, Settings, Sources};
+use crate::tls::ServerTlsSettings;
+use crate::{cli, node_api};
+
+/// The agent's own settings, as far as they say what to expect of this worker.
+pub struct DoctorSettings {
+    pub host: HostSettings,
+    config_file: Option<PathBuf>,
+    probe_only: bool,
+    instances: StaticInstances,
+    ops_address: SocketAddr,
+    node_api_address: Option<SocketAddr>,
+    proxy_tls: ServerTlsSettings,
+    node_api_tls: ServerTlsSettings,
+    node_name: Option<String>,
+    dns_host: Option<String>,
+    connection: ConnectionSettings,
+}
+
+impl Settings for DoctorSettings {
+    fn read(sources: &mut Sources) -> Self {
+        let probe_only = sources.get(&cli::PROBE_ONLY);
+        Self {
+            host: HostSettings::read(sources),
+            config_file: sources.optional(&CONFIG),
+            probe_only,
+            instances: StaticInstances::read(sources),
+            ops_address: SocketAddr::new(
+                sources.get(&LISTEN),
+                sources.get::<Port>(&OPS_PORT).get(),
+            ),
+            node_api_address: node_api::read_address(sources).filter(|_| !probe_only),
+            proxy_tls: ServerTlsSettings::read(sources),
+            node_api_tls: node_api::read_tls(sources),
+            node_name: sources.optional(&NODE_NAME).map(|NodeName(name)| name),
+            dns_host: read_host(sources),
+            connection: ConnectionSettings::read(sources),
+        }
+    }
+}
+
+/// It blocks in places, which a command with nothing else to do can afford.
+pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
+    let mut findings = hardware::examine(&settings.host, settings.probe_only);
+    findings.extend(serving::examine(settings).await);
+    findings.extend(permissions::examine(settings));
+    findings.extend(hostname::examine(settings));
+    let (in_cluster, names) = cluster::examine(settings).await;
+    findings.extend(in_cluster);
+    findings.extend(certificates::examine(
+        "the RPC ports",
+        &settings.proxy_tls,
+        names.proxy.as_deref(),
+    ));
+    if settings.node_api_address.is_some() {
+        findings.extend(certificates::examine(
+            "the node API",
+            &settings.node_api_tls,
+            names.node_api.as_deref(),
+        ));
+    }
+    findings
+}

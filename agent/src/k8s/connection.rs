@@ -24,6 +24,7 @@ const NAMESPACE: Setting = Setting::value(
 )
 .env(&["POD_NAMESPACE"]);
 
+#[derive(Clone)]
 pub struct ConnectionSettings {
     kubeconfig: Option<PathBuf>,
     namespace: Option<DnsLabel>,

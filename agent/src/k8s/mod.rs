@@ -7,6 +7,7 @@ pub mod cleanup;
 pub mod conditions;
 pub mod connection;
 pub mod events;
+pub mod inspect;
 mod keeper;
 mod labels;
 mod lease;

@@ -69,6 +69,7 @@ fn is_segment(text: &str) -> bool {
 }
 
 /// The name of a namespace, a Service or a host.
+#[derive(Clone)]
 pub struct DnsLabel(pub String);
 
 impl Parse for DnsLabel {

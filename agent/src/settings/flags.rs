@@ -22,7 +22,8 @@ impl<T: Settings> Flags<T> {
     }
 
     fn flags() -> impl Iterator<Item = &'static Setting> {
-        [&CONFIG].into_iter().chain(T::declared()).filter(|setting| setting.form != Form::Secret)
+        let own = T::declared().into_iter().filter(|setting| setting.name != CONFIG.name);
+        [&CONFIG].into_iter().chain(own).filter(|setting| setting.form != Form::Secret)
     }
 }
 

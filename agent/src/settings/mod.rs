@@ -11,7 +11,7 @@ mod sources;
 mod value;
 
 pub use flags::Flags;
-pub use sources::{BadSettings, Sources};
+pub use sources::{BadSettings, CONFIG, Sources};
 pub use value::{Parse, Port};
 
 /// A group of settings.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::file::Section;
 use super::{Form, Parse, Setting, Settings};
 
-pub(super) const CONFIG: Setting = Setting::value(
+pub const CONFIG: Setting = Setting::value(
     "config",
     "FILE",
     "TOML file of settings. Each flag is also a key there, and a variable SPDK_AGENT_<FLAG>",

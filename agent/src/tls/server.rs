@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
+use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
@@ -58,6 +59,15 @@ impl Settings for ServerTlsSettings {
 }
 
 impl ServerTlsSettings {
+    /// Checks the files as a start would, and returns the certificate with its expiry.
+    pub fn inspect(&self) -> anyhow::Result<(CertificateDer<'static>, SystemTime)> {
+        let loaded = Material::read(self)?.load(self.client_auth)?;
+        Ok((
+            loaded.material.chain.certificates()?.swap_remove(0),
+            SystemTime::UNIX_EPOCH + loaded.expiry,
+        ))
+    }
+
     /// Loads the files if TLS is on, so that a bad one is reported with the other settings.
     pub fn load(self, server: &'static str, sources: &mut Sources) -> Option<Arc<ServerTls>> {
         if !self.serve {

@@ -8,7 +8,7 @@ mod plan;
 mod record;
 
 pub use keeper::SliceKeeper;
-pub use record::belongs_to;
+pub use record::{API_PORT_NAME, belongs_to};
 
 use super::names::DnsLabel;
 use super::node::read_host;

@@ -13,7 +13,7 @@ use crate::k8s::keeper::has_metadata;
 use crate::k8s::names::{self, INSTANCE_PORTS_ANNOTATION};
 use crate::k8s::node::{as_owner, is_node};
 
-const API_PORT_NAME: &str = "api";
+pub const API_PORT_NAME: &str = "api";
 const IPV6_SUFFIX: &str = ".ipv6";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

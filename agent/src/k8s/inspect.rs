@@ -1,0 +1,125 @@
+//! What `doctor` needs to know of the cluster, as plain data.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
+use kube::ResourceExt;
+use kube::api::ListParams;
+
+use super::node::internal_addresses;
+use super::request::{Failure, post_params, send};
+use super::slices::{API_PORT_NAME, belongs_to};
+use super::{Worker, names};
+
+/// One of our EndpointSlices.
+pub struct Record {
+    pub service: String,
+    pub host: String,
+    pub is_node_api: bool,
+    /// Those that DNS will give.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// A StorageClass, and the labels in its `allowedTopologies` that its driver has not registered here.
+pub struct Mismatch {
+    pub class: String,
+    pub driver: String,
+    pub labels: Vec<String>,
+}
+
+/// A verb on a resource, such as `nodes/status`.
+pub struct Permission {
+    pub verb: &'static str,
+    pub group: &'static str,
+    pub resource: &'static str,
+    pub is_namespaced: bool,
+}
+
+pub async fn addresses(worker: &Worker) -> Result<Vec<IpAddr>, Failure> {
+    let node = send(worker.connection.all::<Node>().get(&worker.name)).await?;
+    Ok(internal_addresses(&node).collect())
+}
+
+pub async fn records(worker: &Worker) -> Result<Vec<Record>, Failure> {
+    let params = ListParams::default().labels(&format!(
+        "{}={}",
+        names::NODE_LABEL,
+        names::label_value(&worker.name)
+    ));
+    let slices = send(worker.connection.namespaced::<EndpointSlice>().list(&params)).await?;
+    let record = |slice: &EndpointSlice| {
+        let endpoint = slice.endpoints.first()?;
+        let is_ready =
+            endpoint.conditions.as_ref().and_then(|conditions| conditions.ready) != Some(false);
+        Some(Record {
+            service: slice.labels().get(names::SERVICE_LABEL)?.clone(),
+            host: endpoint.hostname.clone()?,
+            is_node_api: slice
+                .ports
+                .iter()
+                .flatten()
+                .any(|port| port.name.as_deref() == Some(API_PORT_NAME)),
+            addresses: endpoint
+                .addresses
+                .iter()
+                .filter(|_| is_ready)
+                .filter_map(|it| it.parse().ok())
+                .collect(),
+        })
+    };
+    Ok(slices.iter().filter(|slice| belongs_to(slice, &worker.name)).filter_map(record).collect())
+}
+
+/// `None` if there is no such Service.
+pub async fn is_headless(worker: &Worker, service: &str) -> Result<Option<bool>, Failure> {
+    let service = send(worker.connection.namespaced::<Service>().get_opt(service)).await?;
+    Ok(service
+        .map(|service| service.spec.and_then(|spec| spec.cluster_ip).as_deref() == Some("None")))
+}
+
+pub async fn topology_mismatches(worker: &Worker) -> Result<Vec<Mismatch>, Failure> {
+    let Some(node) = send(worker.connection.all::<CSINode>().get_opt(&worker.name)).await? else {
+        return Ok(Vec::new());
+    };
+    let classes =
+        send(worker.connection.all::<StorageClass>().list(&ListParams::default())).await?;
+    let mismatch = |class: &StorageClass| {
+        let driver = node.spec.drivers.iter().find(|driver| driver.name == class.provisioner)?;
+        let terms = class.allowed_topologies.iter().flatten();
+        let named: BTreeSet<_> = terms
+            .flat_map(|term| term.match_label_expressions.iter().flatten())
+            .map(|it| &it.key)
+            .collect();
+        let is_registered =
+            |label: &&String| driver.topology_keys.iter().flatten().any(|key| key == *label);
+        let labels: Vec<_> =
+            named.into_iter().filter(|label| !is_registered(label)).cloned().collect();
+        (!labels.is_empty()).then(|| Mismatch {
+            class: class.name_any(),
+            driver: driver.name.clone(),
+            labels,
+        })
+    };
+    Ok(classes.iter().filter_map(mismatch).collect())
+}
+
+pub async fn is_allowed(worker: &Worker, permission: &Permission) -> Result<bool, Failure> {
+    let mut parts = permission.resource.split('/').map(str::to_owned);
+    let mut review = SelfSubjectAccessReview::default();
+    review.spec.resource_attributes = Some(ResourceAttributes {
+        verb: Some(permission.verb.into()),
+        group: Some(permission.group.into()),
+        resource: parts.next(),
+        subresource: parts.next(),
+        namespace: permission.is_namespaced.then(|| worker.connection.namespace.clone()),
+        ..ResourceAttributes::default()
+    });
+    let review =
+        send(worker.connection.all::<SelfSubjectAccessReview>().create(&post_params(), &review))
+            .await?;
+    Ok(review.status.is_some_and(|status| status.allowed))
+}

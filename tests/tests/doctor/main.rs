@@ -1,0 +1,8 @@
+//! `spdk-agent doctor`, on folders that stand in for workers and in a real control plane.
+
+#![cfg(test)]
+
+mod bundle;
+mod cluster;
+mod host;
+mod patient;
