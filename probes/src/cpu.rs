@@ -8,6 +8,7 @@ use crate::{Host, Unreadable};
 
 const CPUS: &str = "/sys/devices/system/cpu";
 const NODES: &str = "/sys/devices/system/node";
+const CGROUPS: &str = "/sys/fs/cgroup";
 /// Far above what Linux supports, so that a damaged list cannot exhaust memory.
 const HIGHEST_ID: u32 = 65_535;
 
@@ -50,6 +51,21 @@ impl Cpus {
     pub fn has_smt(&self) -> bool {
         self.siblings.values().any(|threads| threads.len() > 1)
     }
+}
+
+/// The CPUs that the kubelet's pods may run on, where the host shows them.
+pub fn pod_cpuset(host: &Host) -> Result<Option<Vec<u32>>, Unreadable> {
+    // The kubelet's two cgroup drivers, under cgroup v2 and then v1.
+    for group in ["kubepods.slice", "kubepods"] {
+        let v2 = format!("{CGROUPS}/{group}/cpuset.cpus.effective");
+        let v1 = format!("{CGROUPS}/cpuset/{group}/cpuset.effective_cpus");
+        for path in [v2, v1] {
+            if let Some(cpus) = list_at(host, &path)?.filter(|cpus| !cpus.is_empty()) {
+                return Ok(Some(cpus));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// The ids of the NUMA nodes, which are none on a kernel without NUMA.

@@ -52,6 +52,11 @@ impl Entry {
     pub fn is_simplyblocks(&self) -> bool {
         self.kind == SIMPLYBLOCK_TYPE
     }
+
+    /// Whether it is an MBR's container of logical partitions.
+    pub fn is_extended(&self) -> bool {
+        ["05", "0f", "85"].contains(&self.kind.as_str())
+    }
 }
 
 impl Table {

@@ -1,11 +1,12 @@
 //! The marks that file systems, volume managers and the like leave on a device.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 use crate::block::{self, Access, Disk, Volume};
-use crate::partitions::{Scheme, Table};
+use crate::partitions::{Entry, Scheme, Table};
 use crate::{Host, Unreadable};
 
 const KIB: u64 = 1 << 10;
@@ -47,6 +48,20 @@ const AT_THE_START: &[Format] = &[
     ("VDO", b"dmvdo001", &[0]),
     ("Stratis", b"!Stra0tis", &[516, 9 * 512 + 4]),
     ("Oracle ASM", b"ORCLDISK", &[32]),
+];
+
+/// The formats that claim a whole disk, even if what is built on them shows through as partitions.
+const POOLS: &[&str] = &[
+    "md RAID",
+    "Intel RAID",
+    "DDF RAID",
+    "DRBD",
+    "ZFS",
+    "LVM",
+    "Ceph",
+    "bcache",
+    "Stratis",
+    "Oracle ASM",
 ];
 
 /// A format's mark on a device.
@@ -100,7 +115,7 @@ fn zfs_uberblocks(device: &File, label: u64) -> io::Result<Vec<Signature>> {
 /// Each finding is a phrase, such as `a signature of ZFS on nvme0n1`.
 pub fn foreign(host: &Host, disk: &Disk, volume: &Volume) -> Result<Vec<String>, Unreadable> {
     if volume.name != disk.name {
-        return signatures_on(host, volume);
+        return foreign_to_partition(host, disk, volume);
     }
     if disk.size == 0 && host.is_live() {
         return Ok(Vec::new());
@@ -127,14 +142,45 @@ pub fn foreign(host: &Host, disk: &Disk, volume: &Volume) -> Result<Vec<String>,
     Ok(findings)
 }
 
+fn foreign_to_partition(
+    host: &Host,
+    disk: &Disk,
+    partition: &Volume,
+) -> Result<Vec<String>, Unreadable> {
+    let mut findings = signatures_on(host, partition)?;
+    let inner = read(host, partition, Table::read)?;
+    if inner.is_some_and(|table| !table.entries.iter().all(Entry::is_simplyblocks)) {
+        findings.push(format!("a partition table inside {}", partition.name));
+    }
+    // A neighbour's mark may lie just where the whole disk's would.
+    let is_a_neighbours = |offset: u64| {
+        let mut neighbours = disk.partitions.iter().filter(|it| it.name != partition.name);
+        neighbours
+            .any(|it| it.start.is_some_and(|start| offset >= start && offset - start < it.size))
+    };
+    let mut around = read(host, disk, find)?;
+    around.retain(|it| POOLS.contains(&it.format) && !is_a_neighbours(it.offset));
+    findings.extend(describe(&around, disk));
+    Ok(findings)
+}
+
 fn signatures_on(host: &Host, volume: &Volume) -> Result<Vec<String>, Unreadable> {
-    let Some(device) = block::open(host, volume, Access::Read)? else { return Ok(Vec::new()) };
-    let found =
-        find(&device).map_err(|source| Unreadable { path: volume.device_path(), source })?;
-    let mut formats: Vec<_> = found.iter().map(|signature| signature.format).collect();
-    formats.sort_unstable();
-    formats.dedup();
-    Ok(formats.iter().map(|format| format!("a signature of {format} on {}", volume.name)).collect())
+    Ok(describe(&read(host, volume, find)?, volume))
+}
+
+fn describe(found: &[Signature], volume: &Volume) -> Vec<String> {
+    let formats = BTreeSet::from_iter(found.iter().map(|signature| signature.format));
+    formats.iter().map(|format| format!("a signature of {format} on {}", volume.name)).collect()
+}
+
+/// What `look` finds on `volume`. A folder that stands in for a host may have no node for it.
+fn read<T: Default>(
+    host: &Host,
+    volume: &Volume,
+    look: fn(&File) -> io::Result<T>,
+) -> Result<T, Unreadable> {
+    let Some(device) = block::open(host, volume, Access::Read)? else { return Ok(T::default()) };
+    look(&device).map_err(|source| Unreadable { path: volume.device_path(), source })
 }
 
 /// Up to `length` bytes: fewer where the device ends.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::block::{self, Access, Disk, Volume};
 use crate::mounts::{Mounts, kernel_name};
 use crate::nvme::{Controller, VFIO_DRIVER};
+use crate::partitions::{Entry, Table};
 use crate::processes::OpenNodes;
 use crate::{Host, Unreadable};
 
@@ -18,20 +19,52 @@ const BUSY_PAUSE: Duration = Duration::from_millis(20);
 /// The reason why a drive is in use, such as `nvme0n1p2 is mounted on /`, or `None`.
 pub type Verdict = Result<Option<String>, Unreadable>;
 
+/// What the host's kernel has mounted, swaps to or has built on. SPDK does none of these.
+#[derive(Debug)]
+pub struct KernelUsage {
+    disks: Vec<Disk>,
+    mounts: Mounts,
+}
+
 /// The host's users of drives at one moment.
 #[derive(Debug)]
 pub struct Usage<'a> {
     host: &'a Host,
-    disks: Vec<Disk>,
-    mounts: Mounts,
+    kernel: KernelUsage,
     open_nodes: OpenNodes,
+}
+
+impl KernelUsage {
+    /// Reads the mounts, the swap devices and the holders. It opens no device.
+    pub fn read(host: &Host) -> Result<Self, Unreadable> {
+        Ok(Self { disks: block::disks(host)?, mounts: Mounts::read(host)? })
+    }
+
+    /// How the kernel uses the disk or partition `name`, if it does.
+    pub fn of(&self, name: &str) -> Option<String> {
+        sharing_bytes(self.disk_of(name)?, name).find_map(|volume| self.of_volume(volume))
+    }
+
+    fn disk_of(&self, name: &str) -> Option<&Disk> {
+        self.disks.iter().find(|disk| disk.volumes().any(|it| it.name == name))
+    }
+
+    fn of_volume(&self, volume: &Volume) -> Option<String> {
+        let Volume { name, holders, .. } = volume;
+        if let Some(point) = self.mounts.points_of(volume).next() {
+            return Some(format!("{name} is mounted on {}", point.escape_debug()));
+        }
+        if self.mounts.is_swap(volume) {
+            return Some(format!("{name} is swap"));
+        }
+        (!holders.is_empty()).then(|| format!("{name} is held by {}", holders.join(", ")))
+    }
 }
 
 impl<'a> Usage<'a> {
     /// Reads the mounts, the swap devices and the open files.
     pub fn read(host: &'a Host) -> Result<Self, Unreadable> {
-        let (disks, mounts) = (block::disks(host)?, Mounts::read(host)?);
-        Ok(Self { host, disks, mounts, open_nodes: OpenNodes::read(host)? })
+        Ok(Self { host, kernel: KernelUsage::read(host)?, open_nodes: OpenNodes::read(host)? })
     }
 
     /// Looks at every namespace and partition, and for a process that drives the controller.
@@ -61,15 +94,19 @@ impl<'a> Usage<'a> {
             path: Path::new("/sys/class/block").join(name),
             source: ErrorKind::NotFound.into(),
         };
-        let mut disks = self.disks.iter();
-        let disk = disks.find(|it| it.volumes().any(|it| it.name == name)).ok_or_else(gone)?;
+        let disk = self.kernel.disk_of(name).ok_or_else(gone)?;
         let target = disk.partition(name).map_or(&disk.volume, |partition| &partition.volume);
-        let is_affected =
-            |it: &&Volume| disk.name == name || [name, &disk.name].contains(&&*it.name);
-        for volume in disk.volumes().filter(is_affected) {
+        for volume in sharing_bytes(disk, name) {
             if let Some(reason) = self.known_user(volume)? {
                 return Ok(Some(reason));
             }
+        }
+        // Its first sector is the table of the logical partitions, and no claim on them covers it.
+        if let Some(index) = disk.partition(name).and_then(|partition| partition.index)
+            && let Some(table) = Table::of(self.host, disk)?
+            && table.entry(index).is_some_and(Entry::is_extended)
+        {
+            return Ok(Some(format!("{name} is an extended partition, which holds others")));
         }
         // A claim on a partition also bars one on its disk, and the other way round.
         let claimed = target.size > 0
@@ -79,17 +116,11 @@ impl<'a> Usage<'a> {
 
     fn known_user(&self, volume: &Volume) -> Verdict {
         let name = &volume.name;
-        if let Some(point) = self.mounts.points_of(volume).next() {
-            return Ok(Some(format!("{name} is mounted on {}", point.escape_debug())));
-        }
-        if self.mounts.is_swap(volume) {
-            return Ok(Some(format!("{name} is swap")));
-        }
-        if !volume.holders.is_empty() {
-            return Ok(Some(format!("{name} is held by {}", volume.holders.join(", "))));
+        if let Some(reason) = self.kernel.of_volume(volume) {
+            return Ok(Some(reason));
         }
         // Neither a loop device nor SPDK's AIO nor a virtual machine claims what it writes to.
-        for disk in self.disks.iter().filter(|disk| disk.name.starts_with("loop")) {
+        for disk in self.kernel.disks.iter().filter(|disk| disk.name.starts_with("loop")) {
             let backing = self.host.label(disk.folder.join("loop/backing_file"))?;
             if backing.and_then(|path| kernel_name(self.host, &path)).as_ref() == Some(name) {
                 return Ok(Some(format!("{name} is held by {}", disk.name)));
@@ -150,6 +181,11 @@ impl<'a> Usage<'a> {
         let blind = |cause| Unreadable { path: "/proc".into(), source: io::Error::other(cause) };
         self.open_nodes.blind_spot().map_or(Ok(None), |cause| Err(blind(cause)))
     }
+}
+
+/// A disk with all its partitions, or the partition `name` with the disk around it.
+fn sharing_bytes<'a>(disk: &'a Disk, name: &str) -> impl Iterator<Item = &'a Volume> {
+    disk.volumes().filter(move |it| disk.name == name || it.name == name || it.name == disk.name)
 }
 
 fn stays_busy(open: impl Fn() -> Result<(), Unreadable>) -> Result<bool, Unreadable> {

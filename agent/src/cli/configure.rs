@@ -1,34 +1,21 @@
 //! `spdk-agent configure`
 
+mod settings;
+
 use std::fmt::Display;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use self::settings::{ConfigureFlags, ConfigureSettings};
 use super::output::{print, print_json, table};
 use super::slots::slot_table;
 use crate::host::HostSettings;
 use crate::k8s::Worker;
 use crate::k8s::pods::spdk_pods;
-use crate::settings::{Flags, Setting, Settings, Sources};
-use crate::slots::configure::{Console, Liveness, Request, Run, Step, Task, of_sockets};
-use crate::slots::{Config, Inputs, Skipped};
-
-const OWNER: Setting = Setting::value(
-    "owner",
-    "NAME",
-    "The deployment that the config is for; another owner's config is not kept",
-);
-// These three have no short variable, which something else might have set.
-const FORCE: Setting = Setting::switch(
-    "force",
-    "Admit named drives that hold foreign data, and wipe and format new NVMe drives to 4K",
-);
-const YES: Setting = Setting::switch("yes", "Do not ask before destroying data");
-const UPGRADE: Setting = Setting::switch(
-    "upgrade",
-    "Adopt a hand edit of masks, drives or interfaces, and reserve hugepages",
-);
+use crate::settings::{Setting, Settings};
+use crate::slots::configure::{Console, Liveness, Run, Step, of_sockets};
+use crate::slots::{Config, Skipped};
 
 #[derive(clap::Args)]
 pub struct Configure {
@@ -39,28 +26,7 @@ pub struct Configure {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    settings: Flags<ConfigureSettings>,
-}
-
-struct ConfigureSettings {
-    request: Request,
-    worker: Option<Worker>,
-    yes: bool,
-}
-
-impl Settings for ConfigureSettings {
-    fn read(sources: &mut Sources) -> Self {
-        let (inputs, upgrade) = (Option::<Inputs>::read(sources), sources.get::<bool>(&UPGRADE));
-        if !upgrade {
-            Inputs::require(sources);
-        }
-        let task = inputs.filter(|_| !upgrade).map_or(Task::Upgrade, |it| Task::Plan(Box::new(it)));
-        let (owner, force, yes) =
-            (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
-        let settings = HostSettings::read(sources);
-        let request = Request { settings, owner, task, force, dry_run: false };
-        Self { request, worker: Worker::read(sources), yes }
-    }
+    settings: ConfigureFlags,
 }
 
 impl Configure {
@@ -69,25 +35,47 @@ impl Configure {
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        let ConfigureSettings { request, worker, yes } = self.settings.resolve()?;
-        let request = Request { dry_run: self.dry_run, ..request };
-        let console = Terminal { json: self.json, yes, bar: ProgressBar::no_length() };
-        let runtime = tokio::runtime::Handle::current();
-        let run = move || {
-            let instances = || runtime.block_on(instances(&request.settings, worker.as_ref()));
-            let config =
-                Run { request: &request, console: &console, instances: &instances }.execute()?;
-            if request.dry_run {
-                console.say("This was a dry run: nothing was changed.");
+        let Self { dry_run, json, settings: ConfigureFlags { all, deployment } } = self;
+        let mut settings = match all.resolve() {
+            Ok(settings) => settings,
+            Err(bad) => {
+                if let Some(settings) = deployment.resolve().ok().and_then(|it| it.0)
+                    && !dry_run
+                    && let Err(failure) = with_run(settings, json, |run| run.abandon()).await
+                {
+                    bail!("{bad}\n{failure:#}");
+                }
+                return Err(bad.into());
             }
-            anyhow::Ok(config)
         };
-        match tokio::task::spawn_blocking(run).await?? {
-            _ if !self.json => Ok(()),
+        settings.request.dry_run = dry_run;
+        let execute = |run: &Run<'_>| {
+            let config = run.execute()?;
+            if run.request.dry_run {
+                run.console.say("This was a dry run: nothing was changed.");
+            }
+            Ok(config)
+        };
+        match with_run(settings, json, execute).await? {
+            _ if !json => Ok(()),
             Some(config) => print_json(&config),
             None => print("{}"),
         }
     }
+}
+
+async fn with_run<T: Send + 'static>(
+    ConfigureSettings { request, worker, yes }: ConfigureSettings,
+    json: bool,
+    work: fn(&Run<'_>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let console = Terminal { json, yes, bar: ProgressBar::no_length() };
+    let runtime = tokio::runtime::Handle::current();
+    let run = move || {
+        let instances = || runtime.block_on(instances(&request.settings, worker.as_ref()));
+        work(&Run { request: &request, console: &console, instances: &instances })
+    };
+    tokio::task::spawn_blocking(run).await?
 }
 
 async fn instances(settings: &HostSettings, worker: Option<&Worker>) -> Liveness {

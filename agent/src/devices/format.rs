@@ -7,7 +7,7 @@ use probes::PciAddress;
 use probes::block::Access;
 use probes::nvme::Controller;
 
-use super::guard::Lock;
+use super::guard::{Lock, Permit};
 use super::ioctl::{Admin, Page};
 use super::{Claim, Drives, Progress, Target, patiently};
 
@@ -19,6 +19,9 @@ const OPTIONAL_COMMANDS: usize = 256;
 const FORMAT_ATTRIBUTES: usize = 524;
 const LAST_LBA_FORMAT: usize = 25;
 const LBA_FORMATS: usize = 128;
+
+/// The open controller, a namespace's id and the LBA format for it.
+type Plan = (Admin, u32, u8);
 
 impl Drives {
     /// Wipes the first namespace, and formats it unless its sectors are 4 KiB already.
@@ -34,6 +37,27 @@ impl Drives {
         self.with_kernel(&lock, address, || self.format_locked(&lock, address, claim, progress))
     }
 
+    /// Whether [`Drives::format_4k`] would be refused, with the drive's content left alone.
+    pub fn check_format(&self, address: PciAddress, claim: Claim) -> anyhow::Result<()> {
+        let lock = self.lock(&Target::Controller(address))?;
+        self.with_kernel(&lock, address, || self.prepare_format(&lock, address, claim).map(drop))
+    }
+
+    /// Passes the guard, and chooses a format unless the drive needs none.
+    fn prepare_format(
+        &self,
+        lock: &Lock,
+        address: PciAddress,
+        claim: Claim,
+    ) -> anyhow::Result<(Permit, Option<Plan>)> {
+        let permit = self.admit(lock, &Target::Controller(address), claim, Access::Write)?;
+        let (disk, controller) = (permit.disk()?, self.controller(address)?);
+        // The kernel shows a namespace as empty if it cannot use its format.
+        let is_needed = disk.sector_size != SECTOR_SIZE || disk.size == 0;
+        let plan = is_needed.then(|| self.plan_format(&controller)).transpose();
+        Ok((permit, plan.with_context(|| format!("cannot format {address}"))?))
+    }
+
     fn format_locked(
         &self,
         lock: &Lock,
@@ -41,15 +65,8 @@ impl Drives {
         claim: Claim,
         progress: Progress,
     ) -> anyhow::Result<()> {
-        let target = Target::Controller(address);
-        let permit = self.admit(lock, &target, claim, Access::Write)?;
-        let (disk, controller) = (permit.disk()?, self.controller(address)?);
-        let cannot = || format!("cannot format {address}");
-        // The kernel shows a namespace as empty if it cannot use its format.
-        let is_needed = disk.sector_size != SECTOR_SIZE || disk.size == 0;
-        let plan =
-            is_needed.then(|| self.plan_format(&controller)).transpose().with_context(cannot)?;
-
+        let (permit, plan) = self.prepare_format(lock, address, claim)?;
+        let (disk, cannot) = (permit.disk()?, || format!("cannot format {address}"));
         if disk.size > 0 {
             self.wipe_disk(&permit, disk, progress)?;
         }
@@ -70,7 +87,7 @@ impl Drives {
         Ok(())
     }
 
-    fn plan_format(&self, controller: &Controller) -> anyhow::Result<(Admin, u32, u8)> {
+    fn plan_format(&self, controller: &Controller) -> anyhow::Result<Plan> {
         let admin = Admin::open(&self.host, controller)?;
         let nsid = controller.namespaces.first().and_then(|namespace| namespace.nsid);
         let nsid = nsid.context("the kernel does not tell its namespace's id")?;

@@ -24,16 +24,13 @@ struct Halves {
 }
 
 impl Drives {
-    /// Whether [`Drives::split_for_journal`] would work, with nothing changed.
-    pub fn check_split(&self, name: &str, journal_bytes: u64) -> anyhow::Result<()> {
+    /// Fails unless [`Drives::split_for_journal`] would work, and tells whether it is done already.
+    pub fn check_split(&self, name: &str, journal_bytes: u64) -> anyhow::Result<bool> {
         let seen = self.find(&Target::Block(name.to_owned()))?;
-        for disk in &seen.disks {
-            if let Some(node) = block::open(&self.host, disk, Access::Read)? {
-                plan(disk, &node, name, journal_bytes)
-                    .with_context(|| format!("cannot split {name}"))?;
-            }
-        }
-        Ok(())
+        let Some(disk) = seen.disks.first() else { return Ok(false) };
+        let Some(node) = block::open(&self.host, disk, Access::Read)? else { return Ok(false) };
+        let planned = plan(disk, &node, name, journal_bytes);
+        Ok(planned.with_context(|| format!("cannot split {name}"))?.1.are_written)
     }
 
     /// Wipes a partition, splits it into `sb_jm` and `sb_data`, and returns those two.

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
+use probes::cpu::{Cpus, pod_cpuset};
+use probes::{Host, Unreadable};
 
 pub type Cpu = u32;
 
@@ -58,11 +60,18 @@ pub fn ranges<'a>(cpus: impl IntoIterator<Item = &'a Cpu>) -> String {
     if sorted.is_empty() { "none".into() } else { runs.collect::<Vec<_>>().join(",") }
 }
 
+/// The CPUs that SPDK can run on: those online, and in the pods' cpuset where the host shows one.
+pub fn allowed_cpus(host: &Host, cpus: &Cpus) -> Result<Vec<Cpu>, Unreadable> {
+    let cpuset = pod_cpuset(host)?;
+    let is_allowed = |cpu: &Cpu| cpuset.as_ref().is_none_or(|cpuset| cpuset.contains(cpu));
+    Ok(cpus.online.iter().copied().filter(is_allowed).collect())
+}
+
 /// Refuses cores that SPDK could not run on, since it would crash at its start.
 pub fn check_cores_allowed(requested: &[Cpu], allowed: &[Cpu]) -> anyhow::Result<()> {
     ensure!(
         requested.iter().all(|cpu| allowed.contains(cpu)),
-        "CPUs {} are asked for, but only {} are available",
+        "CPUs {} are asked for, but only {} are available (online, and in the pods' cpuset)",
         ranges(requested),
         ranges(allowed)
     );
@@ -92,7 +101,7 @@ mod tests {
     #[test]
     fn cores_outside_the_allowed_set_are_refused_showing_both_sets() {
         let refusal = check_cores_allowed(&[1, 2], &[4, 5, 6, 7]).unwrap_err().to_string();
-        assert_eq!(refusal, "CPUs 1-2 are asked for, but only 4-7 are available");
+        assert!(refusal.starts_with("CPUs 1-2 are asked for, but only 4-7 are available"));
         assert!(check_cores_allowed(&[4, 1], &[4, 5, 6, 7]).is_err());
         check_cores_allowed(&[4, 7], &[4, 5, 6, 7]).unwrap();
     }

@@ -5,6 +5,7 @@ pub mod configure;
 pub mod cpus;
 mod inputs;
 mod layout;
+mod ownership;
 mod persist;
 mod plan;
 mod record;
@@ -18,7 +19,7 @@ mod validate;
 mod watch;
 
 pub use config::{Config, Slot};
-pub use cpus::check_cores_allowed;
+pub use cpus::{allowed_cpus, check_cores_allowed};
 pub use layout::Topology;
 pub use persist::{MAX_LVOL, SlotEdit, persist_node_config};
 pub use record::Inputs;

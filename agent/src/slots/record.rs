@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use super::config::{Config, Socket};
 
 pub const VERSION: u64 = 1;
+/// The owner of a config for which none was named.
+pub const DEFAULT_OWNER: &str = "default";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {

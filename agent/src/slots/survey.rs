@@ -3,10 +3,12 @@
 use probes::block::{self, BlockDevice};
 use probes::cpu::Cpus;
 use probes::nvme::{self, Controller};
+use probes::usage::KernelUsage;
 use probes::{Host, Unreadable};
 use serde::Serialize;
 
 use super::config::{BlockEntry, Config};
+use super::cpus::{Cpu, allowed_cpus};
 use super::layout::Topology;
 use super::store::{ReadError, Stored};
 use super::validate::check_applicable;
@@ -14,8 +16,11 @@ use super::validate::check_applicable;
 /// The host's CPUs, and its drives of one kind or both.
 pub struct Survey {
     pub cpus: Cpus,
+    /// Those that SPDK can run on.
+    pub allowed_cpus: Vec<Cpu>,
     pub controllers: Vec<Controller>,
     pub block_devices: Vec<BlockDevice>,
+    kernel_usage: KernelUsage,
 }
 
 /// How a configured drive is doing.
@@ -69,8 +74,11 @@ impl From<&ReadError> for Problem {
 
 impl Survey {
     pub fn read(host: &Host, lblk: bool) -> Result<Self, Unreadable> {
+        let cpus = Cpus::read(host)?;
         Ok(Self {
-            cpus: Cpus::read(host)?,
+            allowed_cpus: allowed_cpus(host, &cpus)?,
+            cpus,
+            kernel_usage: KernelUsage::read(host)?,
             controllers: nvme::controllers(host)?,
             block_devices: if lblk { block::devices(host)? } else { Vec::new() },
         })
@@ -89,12 +97,30 @@ impl Survey {
         self.controllers.iter().find(|controller| address.parse() == Ok(controller.pci))
     }
 
-    /// Never by name, which may be another device's after a reboot.
+    /// The one device that `entry` stands for. Of several, it is none.
     pub fn block_device(&self, entry: &BlockEntry) -> Option<&BlockDevice> {
+        match self.candidates(entry)[..] {
+            [device] => Some(device),
+            _ => None,
+        }
+    }
+
+    /// The devices that answer to `entry`. Never by name, which may be another's after a reboot.
+    pub fn candidates(&self, entry: &BlockEntry) -> Vec<&BlockDevice> {
         let partuuid = entry.partuuid.as_deref().filter(|id| !id.is_empty()).map(str::to_lowercase);
         let devices = || self.block_devices.iter();
-        (devices().find(|device| device.serial == entry.serial))
-            .or_else(|| devices().find(|device| partuuid.is_some() && device.partuuid == partuuid))
+        let by_serial = Vec::from_iter(devices().filter(|device| device.serial == entry.serial));
+        if by_serial.is_empty() && partuuid.is_some() {
+            return devices().filter(|device| device.partuuid == partuuid).collect();
+        }
+        by_serial
+    }
+
+    /// Says so if several devices answer to `entry`, as the namespaces of one controller do.
+    pub fn ambiguity(&self, entry: &BlockEntry) -> Option<String> {
+        let names = Vec::from_iter(self.candidates(entry).iter().map(|it| it.name.as_str()));
+        (names.len() > 1)
+            .then(|| format!("{} have the same serial, {}", names.join(" and "), entry.serial))
     }
 
     pub fn drives(&self, stored: &Stored) -> Vec<DriveReport> {
@@ -109,11 +135,14 @@ impl Survey {
     /// Everything that keeps the host from running `stored` as it is.
     pub fn problems(&self, stored: &Stored) -> Vec<Problem> {
         let of_drive = |drive: DriveReport| {
-            let is_replaced = drive.state == DriveState::Replaced;
-            let reason = if is_replaced { "DriveReplaced" } else { "DriveMissing" };
+            let reason = match drive.state {
+                DriveState::Present => "DriveInUse",
+                DriveState::Missing => "DriveMissing",
+                DriveState::Replaced => "DriveReplaced",
+            };
             Some(Problem { reason, message: drive.problem? })
         };
-        let of_layout = check_applicable(&stored.config, &self.cpus.online)
+        let of_layout = check_applicable(&stored.config, &self.allowed_cpus)
             .map_err(|error| Problem { reason: "LayoutInvalid", message: format!("{error:#}") });
         self.drives(stored).into_iter().filter_map(of_drive).chain(of_layout.err()).collect()
     }
@@ -128,11 +157,15 @@ impl Survey {
             (_, Some(other)) if Some(&other) != serial.as_ref() => {
                 (DriveState::Replaced, Some(format!("was replaced by {other}")))
             }
-            _ => (DriveState::Present, None),
+            (Some(controller), _) => {
+                let mut namespaces = controller.namespaces.iter();
+                (DriveState::Present, namespaces.find_map(|it| self.taken_by_host(&it.name)))
+            }
         };
         let problem = what.map(|what| {
             let known_as = serial.as_ref().map(|serial| format!(" ({serial})")).unwrap_or_default();
-            let moved = self.controllers.iter().find(|it| serial.is_some() && it.serial == serial);
+            let mut others = self.controllers.iter().filter(|it| address.parse() != Ok(it.pci));
+            let moved = others.find(|it| serial.is_some() && it.serial == serial);
             let hint = moved.map(|it| format!(", and is now at {}", it.pci)).unwrap_or_default();
             format!("drive {address}{known_as} of slot {slot} {what}{hint}")
         });
@@ -150,8 +183,12 @@ impl Survey {
 
     fn block_report(&self, slot: usize, entry: &BlockEntry) -> DriveReport {
         let found = self.block_device(entry);
-        let missing =
-            format!("drive {} (once {}) of slot {slot} is missing", entry.serial, entry.name);
+        let what = match (found, self.ambiguity(entry)) {
+            (Some(device), _) => self.taken_by_host(&device.name),
+            (None, Some(ambiguity)) => Some(format!("cannot be identified: {ambiguity}")),
+            (None, None) => Some("is missing".into()),
+        };
+        let BlockEntry { serial, name, .. } = entry;
         DriveReport {
             slot,
             id: entry.serial.clone(),
@@ -160,8 +197,12 @@ impl Survey {
             name: found.map(|device| device.name.clone()),
             driver: None,
             state: if found.is_some() { DriveState::Present } else { DriveState::Missing },
-            problem: found.is_none().then_some(missing),
+            problem: what.map(|what| format!("drive {serial} (once {name}) of slot {slot} {what}")),
         }
+    }
+
+    fn taken_by_host(&self, name: &str) -> Option<String> {
+        Some(format!("is in use by the host: {}", self.kernel_usage.of(name)?))
     }
 }
 

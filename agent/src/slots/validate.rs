@@ -15,10 +15,10 @@ pub fn check_shape(config: &Config) -> anyhow::Result<()> {
     each_slot(config, check_slot_shape)
 }
 
-/// What must hold before SPDK is started from `config`, on a host with the `online` CPUs.
-pub fn check_applicable(config: &Config, online: &[Cpu]) -> anyhow::Result<()> {
+/// What must hold before SPDK is started from `config`, where it can have the `allowed` CPUs.
+pub fn check_applicable(config: &Config, allowed: &[Cpu]) -> anyhow::Result<()> {
     check_shape(config)?;
-    each_slot(config, |slot| check_slot_cpus(slot, online))?;
+    each_slot(config, |slot| check_slot_cpus(slot, allowed))?;
     check_unshared(config, |slot| slot.isolated.iter().map(|cpu| format!("CPU {cpu}")).collect())?;
     check_unshared(config, |slot| {
         let addresses = slot.ssd_pcis.iter().map(|address| address.to_lowercase());
@@ -68,7 +68,7 @@ fn is_pci_address(text: &str) -> bool {
     text.len() == PATTERN.len() && PATTERN.chars().zip(text.chars()).all(fits)
 }
 
-fn check_slot_cpus(slot: &Slot, online: &[Cpu]) -> anyhow::Result<()> {
+fn check_slot_cpus(slot: &Slot, allowed: &[Cpu]) -> anyhow::Result<()> {
     let (indexes, mapped): (Vec<_>, Vec<_>) =
         cpus::parse_l_cores(&slot.l_cores)?.into_iter().unzip();
     ensure!(BTreeSet::from_iter(&mapped).len() == mapped.len(), "l-cores lists a CPU twice");
@@ -80,7 +80,7 @@ fn check_slot_cpus(slot: &Slot, online: &[Cpu]) -> anyhow::Result<()> {
     if let Some((role, index)) = slot.distribution.indexes().find(|(_, at)| !indexes.contains(at)) {
         bail!("{role} has index {index}, which is not in l-cores");
     }
-    cpus::check_cores_allowed(&slot.isolated, online)
+    cpus::check_cores_allowed(&slot.isolated, allowed)
 }
 
 fn check_unshared(config: &Config, items: impl Fn(&Slot) -> Vec<String>) -> anyhow::Result<()> {

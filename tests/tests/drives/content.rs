@@ -163,3 +163,30 @@ fn a_configured_drive_is_ours_whatever_is_on_it_but_another_in_its_place_is_not(
     disk.content(0, b"XFSB").set("device/serial", "OTHER");
     rig.assert_refused("wipe nvme0n1 --yes", "someone else's data");
 }
+
+#[test]
+fn an_extended_partition_is_never_wiped() {
+    let rig = Rig::new();
+    let disk = rig.disk("sda", "A", SIZE);
+    disk.partition(2, 2 * MIB, 1024).node();
+    for kind in ["05", "0f", "85"] {
+        apply(&rig, &disk, "sfdisk", &format!("label: dos\n,1M\n,8M,{kind}"));
+        rig.assert_refused("wipe sda2 --yes --force", "sda2 is an extended partition");
+    }
+}
+
+#[test]
+fn a_table_inside_a_partition_and_a_pool_around_it_are_foreign() {
+    let rig = Rig::new();
+    let disk = rig.disk("sda", "A", SIZE);
+    let partition = disk.partition(1, MIB, 8 * MIB);
+    apply(&rig, &partition, "sfdisk", "label: dos\n,1M");
+    rig.assert_refused("wipe sda1 --yes", "a partition table inside sda1");
+    rig.devices("wipe sda1 --yes --force").success();
+
+    disk.content(SIZE - 8192, MD);
+    rig.assert_refused("wipe sda1 --yes", "a signature of md RAID on sda");
+    // Now the mark is a neighbour's.
+    disk.partition(2, SIZE / 2, SIZE / 2);
+    rig.devices("wipe sda1 --yes").success();
+}

@@ -1,19 +1,9 @@
 //! Which NVMe drives a plan takes, and what `--force` does to them.
 
-use std::fs::File;
-use std::io::Read;
-
 use serde_json::{Value, json};
-use spdk_agent_tests::fake_host::FakeDisk;
 use spdk_agent_tests::run;
 
-use crate::worker::{CONFIG, FIRST, SECOND, Worker, XFS, expect};
-
-fn has_xfs(disk: &FakeDisk) -> bool {
-    let mut start = [0; 4];
-    File::open(disk.node()).and_then(|mut node| node.read_exact(&mut start)).expect("read a disk");
-    start == XFS
-}
+use crate::worker::{CONFIG, FIRST, SECOND, Worker, XFS, expect, has_xfs};
 
 #[test]
 fn each_skipped_drive_has_its_reason_and_naming_it_overrides_no_use() {
@@ -82,10 +72,7 @@ fn force_asks_first_and_wipes_a_drive_only_when_it_is_new() {
         &["wipe 0000:01:00.0 (S1)", "signature of XFS", "give --yes"],
     );
     expect(worker.configure(&format!("{flags} --yes --dry-run")), 0, &["DESTROYS DATA"]);
-    let answering = |answer| {
-        let input = File::open(worker.sandbox.write("answer", answer)).unwrap();
-        worker.command(&format!("configure {flags}")).stdin(input).output().unwrap().status.code()
-    };
+    let answering = |answer| worker.configure_answering(flags, answer);
     assert_eq!((answering("no\n"), has_xfs(&disk)), (Some(1), true));
     assert_eq!((answering("YES\r\n"), has_xfs(&disk)), (Some(0), false));
 

@@ -59,3 +59,32 @@ fn the_running_agent_follows_the_drives_and_the_file() {
     std::fs::remove_file(worker.state(CONFIG)).unwrap();
     await_lines(&["spdk_agent_config_invalid 0", "spdk_agent_slots 0"]);
 }
+
+#[test]
+fn a_drive_that_the_host_has_taken_is_a_problem_but_spdks_own_use_is_not() {
+    let (worker, drives) = Worker::configured();
+    worker.host.process(4242, "reactor_1", &drives[0].0.bind("vfio-pci").vfio_node());
+    worker.host.process(4243, "reactor_2", "/dev/nvme2n1");
+    worker.slots("").success();
+
+    drives[1].1.partition(1, 1 << 20, 1 << 30).mount("/data");
+    let problem = "(S2) of slot 0 is in use by the host: nvme2n1p1 is mounted on /data";
+    expect(worker.slots("--json"), 1, &["DriveInUse", problem]);
+    expect(worker.configure("--max-lvol 10"), 0, &["Keeping", problem]);
+}
+
+#[test]
+fn cpus_outside_the_pods_cpuset_are_refused_showing_both_sets() {
+    for file in ["kubepods.slice/cpuset.cpus.effective", "cpuset/kubepods/cpuset.effective_cpus"] {
+        let (worker, _) = Worker::configured();
+        let file = format!("/sys/fs/cgroup/{file}");
+        worker.host.write(&file, "1-7");
+        worker.slots("").success();
+
+        worker.host.write(&file, "4-7");
+        let both_sets = "CPUs 1-2,4-7 are asked for, but only 4-7 are available";
+        expect(worker.slots("--json"), 1, &["LayoutInvalid", both_sets]);
+        expect(worker.configure("--upgrade"), 1, &[both_sets]);
+        expect(worker.configure("--max-lvol 20"), 1, &[both_sets]);
+    }
+}

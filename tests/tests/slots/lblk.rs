@@ -114,3 +114,18 @@ fn a_slot_follows_its_serials_and_not_their_kernel_names() {
     disk(&worker, "sdb", "S4");
     expect(worker.slots(""), 1, &["drive S1 (once sda) of slot 0 is missing"]);
 }
+
+#[test]
+fn a_serial_that_another_disk_shares_names_no_device() {
+    let worker = Worker::bare();
+    disk(&worker, "sda", "A");
+    let controller = worker.host.nvme("0000:01:00.0", "nvme1", "N");
+    controller.namespace("nvme1n2", 100 * GIB);
+    worker.configure("--max-lvol 10 --lblk").success();
+
+    controller.namespace("nvme1n1", 100 * GIB).mount("/data");
+    let shared = "nvme1n1 and nvme1n2 have the same serial, N";
+    expect(worker.slots("--json"), 1, &[shared, "\"name\": null"]);
+    expect(worker.configure("--upgrade"), 1, &[shared]);
+    expect(worker.configure("--max-lvol 20 --lblk"), 1, &[shared]);
+}

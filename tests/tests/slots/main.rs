@@ -3,7 +3,9 @@
 mod choosing;
 mod condition;
 mod lblk;
+mod mending;
 mod oracle;
+mod owners;
 mod planning;
 mod reruns;
 mod upgrade;

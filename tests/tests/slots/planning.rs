@@ -129,3 +129,16 @@ fn siblings_that_are_numbered_side_by_side_draw_a_warning() {
     worker.host.write("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list", "0-1");
     expect(worker.configure("--max-lvol 10"), 0, &["takes CPUs 0 and 4 for threads of one core"]);
 }
+
+#[test]
+fn an_empty_flag_is_unset() {
+    let worker = Worker::bare();
+    worker.drive(1);
+    let mut command = worker.command("configure --dry-run --json");
+    for flag in
+        ["max-lvol", "max-size", "sockets-to-use", "nodes-per-socket", "jm-percent", "owner"]
+    {
+        command.arg(format!("--{flag}")).arg("");
+    }
+    assert_eq!(run(command.env("MAX_LVOL", "10")).json(), worker.plan(""));
+}

@@ -80,11 +80,10 @@ fn nothing_changes_while_an_instance_lives() {
     let (worker, drives) = Worker::configured();
     let files = worker.files();
     let assert_untouched = |evidence| {
-        for flags in
-            ["--max-lvol 20 --force --yes", "--max-lvol 10 --sockets-to-use 3", "--upgrade"]
-        {
+        for flags in ["--max-lvol 20 --force --yes", "--max-lvol 10 --sockets-to-use 3"] {
             expect(worker.configure(flags), 0, &["warning: SPDK is running", evidence]);
         }
+        expect(worker.configure("--upgrade"), 1, &["--upgrade has changed nothing", evidence]);
         expect(worker.configure("--max-lvol 10 --owner green"), 1, &["belongs to \"default\""]);
         assert_eq!(worker.files(), files);
     };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -61,6 +62,13 @@ impl Worker {
 
     pub fn configure(&self, flags: &str) -> Finished {
         run(&mut self.command(&format!("configure {flags}")))
+    }
+
+    /// Types `answer` at the question.
+    pub fn configure_answering(&self, flags: &str, answer: &str) -> Option<i32> {
+        let input = File::open(self.sandbox.write("answer", answer)).expect("open the answer");
+        let output = self.command(&format!("configure {flags}")).stdin(input).output();
+        output.expect("run configure").status.code()
     }
 
     pub fn slots(&self, flags: &str) -> Finished {
@@ -128,6 +136,12 @@ pub fn expect(finished: Finished, code: i32, phrases: &[&str]) {
     for phrase in phrases {
         assert!(output.contains(phrase), "no {phrase:?} in:\n{output}");
     }
+}
+
+pub fn has_xfs(disk: &FakeDisk) -> bool {
+    let mut start = [0; 4];
+    File::open(disk.node()).and_then(|mut node| node.read_exact(&mut start)).expect("read a disk");
+    start == XFS
 }
 
 pub fn fixture(name: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use probes::block::{BlockDevice, Kind};
+use probes::block::BlockDevice;
 use probes::nvme::Controller;
 
 use crate::devices::Drives;
@@ -37,15 +37,10 @@ impl Ownership {
         controllers: &[Controller],
     ) -> bool {
         let Some(stored) = &self.0 else { return false };
-        // The namespaces of a controller share its serial, which then names none of them.
-        let is_unique = |serial: &str| {
-            all.iter().filter(|it| it.kind == Kind::Disk && it.serial == serial).count() <= 1
-        };
-        let mut serials = [&device.serial].into_iter().chain(&device.parent_serial);
         let disk = device.parent_name.as_ref().unwrap_or(&device.name);
         let mut serving =
             controllers.iter().filter(|it| it.namespaces.iter().any(|it| it.name == *disk));
-        serials.any(|serial| stored.has_block_device(serial) && is_unique(serial))
+        stored.owns_block_device(device, all)
             || serving.any(|controller| self.has_controller(drives, controller))
     }
 }

@@ -41,6 +41,16 @@ impl Run<'_> {
         if *liveness == Liveness::Idle {
             selector.require_unused(&stored.config)?;
         }
+        match selector.foreign_data(&stored.config) {
+            Ok(foreign) if foreign.is_empty() => {}
+            Ok(foreign) => self.console.warn(&format!(
+                "the config's drives count as ours, and may be wiped, although they have {}",
+                foreign.join(", ")
+            )),
+            Err(error) => {
+                self.console.warn(&format!("cannot check the config's drives: {error:#}"))
+            }
+        }
         Ok(Record::new(self.owner(), inputs, drives))
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::Run;
 use super::propose::Proposal;
-use crate::devices::Drives;
+use crate::devices::{Drives, Target};
 use crate::slots::config::Config;
 use crate::slots::plan::plan;
 use crate::slots::record::Inputs;
@@ -66,6 +66,7 @@ impl Run<'_> {
         proposal: &mut Proposal,
     ) -> anyhow::Result<()> {
         let Proposal { config, selection, steps, topology, interfaces } = proposal;
+        steps.iter().try_for_each(|step| self.check_step(step))?;
         let outcome = steps.iter().enumerate().try_for_each(|(number, step)| {
             self.console.progress(number, steps.len(), Some(step));
             self.require_same_drive(step)?;
@@ -85,6 +86,17 @@ impl Run<'_> {
         outcome?;
         *config = plan(inputs, topology, interfaces, &selection.entries())?;
         Ok(())
+    }
+
+    /// No drive is wiped for a plan that another drive would make fail.
+    fn check_step(&self, step: &Step) -> anyhow::Result<()> {
+        self.require_same_drive(step)?;
+        match step {
+            Step::Format { drive, address } => self.drives().check_format(*address, drive.claim),
+            Step::Split { drive, name, .. } => {
+                Ok(self.drives().check(&Target::Block(name.clone()), drive.claim)?)
+            }
+        }
     }
 
     /// Consent was for one drive, and another may have taken its place or its name since.

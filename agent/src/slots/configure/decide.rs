@@ -1,6 +1,6 @@
 //! Decides what becomes of the config that is there. A failure here leaves it in place.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::liveness::Liveness;
 use super::{Run, Task};
@@ -13,20 +13,17 @@ pub enum Decision<'a> {
     /// Leave the files alone. They may hold no valid config.
     Keep(Option<Stored>),
     Adopt(Config, Record),
-    /// Mend a corrupt file from its twin.
+    /// Mend whichever of the two files is corrupt from the other.
     Restore(Stored),
+    /// Write the missing twin, and leave the file as it is.
+    RebuildTwin(Stored),
     Upgrade,
     Replan(&'a Inputs),
 }
 
 impl Run<'_> {
     pub(super) fn decide(&self, snapshot: &Snapshot) -> anyhow::Result<Decision<'_>> {
-        let current = snapshot.stored();
-        let record = match (&current, snapshot.last_valid()) {
-            (Err(ReadError::Absent(_)), _) => None,
-            (_, Some(last_valid)) => last_valid.record,
-            (_, None) => snapshot.record().ok().flatten(),
-        };
+        let (current, record) = (snapshot.stored(), record_in_force(snapshot));
         let other_owner = record.as_ref().map(|record| &record.owner).filter(|owner| {
             let is_stated =
                 self.request.owner.is_some() || matches!(self.request.task, Task::Plan(_));
@@ -40,6 +37,9 @@ impl Run<'_> {
             other_owner.is_none() && record.as_ref().is_some_and(|it| Some(&it.inputs) == inputs);
         if is_ours && current.is_ok() {
             return Ok(Decision::Keep(current.ok()));
+        }
+        if let Some(stored) = snapshot.last_valid().filter(|_| is_ours && snapshot.lacks_twin()) {
+            return Ok(Decision::RebuildTwin(stored));
         }
 
         let liveness = self.liveness(snapshot);
@@ -73,6 +73,7 @@ impl Run<'_> {
 
         let is_absent = matches!(current, Err(ReadError::Absent(_)));
         if let Some(objection) = liveness.objection() {
+            ensure!(inputs.is_some(), "{objection}, so --upgrade has changed nothing");
             if is_absent && matches!(liveness, Liveness::Unknown(_)) {
                 bail!("{objection}, so no config is planned");
             }
@@ -83,11 +84,12 @@ impl Run<'_> {
             snapshot.record()?;
         }
         let Some(inputs) = inputs else { return Ok(Decision::Upgrade) };
-        if let (Err(ReadError::Corrupt { .. }), Ok(twin)) = (&current, snapshot.as_written())
+        if let (Err(ReadError::Corrupt { .. }), Some(sound)) = (&current, snapshot.last_valid())
             && is_ours
         {
-            self.console.warn(&format!("going back to the read-only twin, since {reason}"));
-            return Ok(Decision::Restore(twin));
+            self.console
+                .warn(&format!("mending one of the two files from the other, since {reason}"));
+            return Ok(Decision::Restore(sound));
         }
         match current {
             // The edit is to this very deployment's file, and --upgrade needs it in place.
@@ -98,6 +100,10 @@ impl Run<'_> {
         Ok(Decision::Replan(inputs))
     }
 
+    pub(super) fn is_another_owners(&self, snapshot: &Snapshot) -> bool {
+        record_in_force(snapshot).is_some_and(|record| record.owner != self.owner())
+    }
+
     pub(super) fn warn_of_misfits(&self, stored: &Stored) {
         match Survey::for_config(&self.request.settings.host, &stored.config) {
             Ok(survey) => {
@@ -105,6 +111,14 @@ impl Run<'_> {
             }
             Err(error) => self.console.warn(&format!("cannot check the host: {error}")),
         }
+    }
+}
+
+fn record_in_force(snapshot: &Snapshot) -> Option<Record> {
+    match (snapshot.stored(), snapshot.last_valid()) {
+        (Err(ReadError::Absent(_)), _) => None,
+        (_, Some(last_valid)) => last_valid.record,
+        (_, None) => snapshot.record().ok().flatten(),
     }
 }
 

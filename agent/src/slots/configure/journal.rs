@@ -5,6 +5,7 @@ use anyhow::ensure;
 use super::Run;
 use super::apply::Step;
 use crate::slots::config::BlockEntry;
+use crate::slots::ownership::History;
 use crate::slots::plan::Entry;
 use crate::slots::select::{Chosen, Selection};
 
@@ -17,6 +18,7 @@ impl Run<'_> {
     /// The split that `selection` needs, if any. It then lists the two parts that will result.
     pub(super) fn plan_split(
         &self,
+        history: &History,
         selection: &mut Selection,
         percent: u64,
     ) -> anyhow::Result<Option<Step>> {
@@ -29,7 +31,16 @@ impl Run<'_> {
         let total = entries().fold(0, |total, (_, entry)| entry.size.saturating_add(total));
         let bytes =
             (total.saturating_mul(percent) / 100).max(SMALLEST_JOURNAL).next_multiple_of(ALIGNMENT);
-        self.drives().check_split(&whole.name, bytes)?;
+        let is_split = self.drives().check_split(&whole.name, bytes)?;
+        let was_ours = history.has_used_whole(&whole.serial)
+            || whole.parent_serial.as_ref().is_some_and(|disk| history.has_used_whole(disk));
+        ensure!(
+            is_split || !was_ours,
+            "the journal would be cut from {}, which was in the config before and may hold \
+             volumes; add a smaller partition, or move the earlier configs out of {}",
+            whole.name,
+            self.request.settings.state_dir.display()
+        );
         // On a real disk that check has the last word: it knows a journal from an interrupted run.
         ensure!(
             bytes <= whole.size / 2 || self.request.settings.host.is_live(),

@@ -81,7 +81,7 @@ fn holder(host: &Host, config: &Config) -> Result<Option<String>, Unreadable> {
         let usage = Usage::read(host)?;
         return handed_over.iter().find_map(|it| usage.of_controller(it).transpose()).transpose();
     }
-    let devices = Vec::from_iter(config.block_entries().filter_map(|it| survey.block_device(it)));
+    let devices = Vec::from_iter(config.block_entries().flat_map(|it| survey.candidates(it)));
     if devices.is_empty() {
         return Ok(None);
     }

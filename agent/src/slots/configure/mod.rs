@@ -17,13 +17,11 @@ pub use liveness::{Liveness, of_sockets};
 use self::decide::Decision;
 use self::propose::Proposal;
 use super::config::Config;
-use super::record::{Inputs, Record};
+use super::record::{DEFAULT_OWNER, Inputs, Record};
 use super::select::Skipped;
 use super::store::{Snapshot, Store, Stored};
 use crate::host::HostSettings;
 
-/// The owner of a config for which none was named.
-const DEFAULT_OWNER: &str = "default";
 const TURN_FILE: &str = ".configure.lock";
 
 pub struct Request {
@@ -65,7 +63,7 @@ impl Run<'_> {
         let _turn = if self.request.dry_run { None } else { Some(self.await_turn()?) };
         let snapshot = match self.request.dry_run {
             true => self.store().peek()?,
-            false => self.store().lock()?.snapshot,
+            false => self.healed_files()?,
         };
         match self.decide(&snapshot)? {
             Decision::Keep(stored) => {
@@ -80,9 +78,44 @@ impl Run<'_> {
                 self.load_drivers(&stored.config);
                 Ok(Some(stored.config))
             }
+            Decision::RebuildTwin(stored) => {
+                self.rebuild_twin(&snapshot)?;
+                self.report_kept(Some(&stored));
+                Ok(Some(stored.config))
+            }
             Decision::Upgrade => self.upgrade(&snapshot).map(Some),
             Decision::Replan(inputs) => self.replan(inputs, &snapshot).map(Some),
         }
+    }
+
+    /// For a run that its settings have stopped: it must not leave another owner's file in force.
+    pub fn abandon(&self) -> anyhow::Result<()> {
+        if !self.store().path().exists() {
+            return Ok(());
+        }
+        let _turn = self.await_turn()?;
+        let snapshot = self.healed_files()?;
+        if self.is_another_owners(&snapshot) && self.liveness(&snapshot) == Liveness::Idle {
+            self.set_aside()?;
+        }
+        Ok(())
+    }
+
+    fn healed_files(&self) -> anyhow::Result<Snapshot> {
+        if let Some(copy) = self.store().set_aside_corrupt_journal()? {
+            self.console.warn(&format!("a corrupt journal is set aside as {}", copy.display()));
+        }
+        Ok(self.store().lock()?.snapshot)
+    }
+
+    fn rebuild_twin(&self, basis: &Snapshot) -> anyhow::Result<()> {
+        self.console.warn("the read-only twin is missing, so it is rebuilt from the file");
+        if self.request.dry_run {
+            return Ok(());
+        }
+        let locked = self.store().lock()?;
+        ensure!(*basis == locked.snapshot, "the config has changed meanwhile");
+        locked.rebuild_twin()
     }
 
     fn store(&self) -> Store {
@@ -130,7 +163,8 @@ impl Run<'_> {
     }
 
     fn replan(&self, inputs: &Inputs, snapshot: &Snapshot) -> anyhow::Result<Config> {
-        let earlier = snapshot.last_valid().or_else(|| self.store().last_set_aside());
+        let set_aside = self.store().set_aside_files()?;
+        let earlier = [snapshot].into_iter().chain(&set_aside).find_map(Snapshot::last_valid);
         let proposal = self.propose(inputs, earlier.as_ref());
         if self.request.dry_run {
             return proposal.map(|proposal| proposal.config);
@@ -138,12 +172,14 @@ impl Run<'_> {
         let agreed = proposal.and_then(|proposal| {
             Ok((proposal.steps.is_empty() || self.console.confirm()?).then_some(proposal))
         });
-        if matches!(agreed, Ok(None)) {
+        if matches!(agreed, Ok(None)) && !self.is_another_owners(snapshot) {
             bail!("not confirmed, so nothing was changed");
         }
         // A question can stay open for a long time.
         self.require_idle(snapshot)?;
-        let carried_out = agreed.and_then(|it| self.carry_out(inputs, it.context("no plan")?));
+        let carried_out = agreed.and_then(|it| {
+            self.carry_out(inputs, it.context("not confirmed, so no drive was changed")?)
+        });
         carried_out.map_err(|cause| match self.set_aside() {
             Ok(()) => cause,
             Err(failure) => anyhow!("{cause:#}; {failure:#}"),

@@ -9,9 +9,10 @@ use probes::{Host, net};
 
 use super::Run;
 use super::apply::Step;
-use crate::devices::Claim;
 use crate::slots::config::Config;
+use crate::slots::cpus::check_cores_allowed;
 use crate::slots::layout::Topology;
+use crate::slots::ownership::History;
 use crate::slots::plan::{Near, plan, share_cpus};
 use crate::slots::record::Inputs;
 use crate::slots::select::{Selection, Selector};
@@ -43,7 +44,9 @@ impl Run<'_> {
         let mut selection = selector.select(inputs);
         selection.warnings.iter().for_each(|warning| self.console.warn(warning));
         let planned = self.steps(inputs, &selector, &mut selection).and_then(|steps| {
-            Ok((plan(inputs, &topology, &interfaces, &selection.entries())?, steps))
+            let config = plan(inputs, &topology, &interfaces, &selection.entries())?;
+            check_cores_allowed(&config.isolated_cores, &survey.allowed_cpus)?;
+            Ok((config, steps))
         });
         let (config, steps) =
             planned.inspect_err(|_| self.console.show_plan(None, &selection.skipped, &[]))?;
@@ -62,7 +65,9 @@ impl Run<'_> {
         let (host, force) = (&self.request.settings.host, self.request.force);
         let usage = Usage::read(host).context("cannot tell which drives are in use")?;
         let inspector = (!self.request.dry_run).then(|| self.drives());
-        Ok(Selector { host, survey, usage, earlier, force, inspector })
+        let files = [self.store().peek()?].into_iter().chain(self.store().set_aside_files()?);
+        let history = History::new(self.owner(), files);
+        Ok(Selector { host, survey, usage, earlier, history, force, inspector })
     }
 
     /// What `selection` takes. It then lists the drives as those steps will leave them.
@@ -77,17 +82,17 @@ impl Run<'_> {
         }
         ensure!(!selection.chosen.is_empty(), "this host has no drive that can be used");
         if let Some(percent) = inputs.filters.jm_percent {
-            return Ok(Vec::from_iter(self.plan_split(selection, percent)?));
+            return Ok(Vec::from_iter(self.plan_split(&selector.history, selection, percent)?));
         }
         // An init container has --force at every start, and a changed setting must not wipe volumes.
-        let record = selector.earlier.and_then(|stored| stored.record.as_ref());
-        let may_hold_volumes = record.is_none_or(|record| record.owner == self.owner());
         let mut steps = Vec::new();
         for chosen in selection.chosen.iter().filter(|_| self.request.force) {
             let address = chosen.entry.id();
-            if chosen.claim == Claim::Ours && may_hold_volumes {
+            if selector.history.has_used(address, chosen.identity.serial.as_deref()) {
+                let has =
+                    String::from_iter(chosen.foreign.iter().map(|it| format!("; it has {it}")));
                 self.console
-                    .warn(&format!("{address} is not formatted: it was in the config before"));
+                    .warn(&format!("{address} is not formatted: it was in the config before{has}"));
             } else {
                 steps.push(Step::Format { drive: chosen.clone(), address: address.parse()? });
             }

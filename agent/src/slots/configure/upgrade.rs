@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use probes::PciAddress;
 
 use super::Run;
@@ -22,7 +22,7 @@ impl Run<'_> {
         let (edited, written) = (snapshot.as_edited()?, snapshot.as_written()?);
         let survey = Survey::for_config(host, &edited)?;
         let config = merge(&written.config, &edited, &survey.topology())?;
-        check_applicable(&config, &survey.cpus.online)?;
+        check_applicable(&config, &survey.allowed_cpus)?;
 
         let known = interfaces(host)?;
         for name in config.slots.iter().flat_map(|slot| &slot.nic_ports) {
@@ -89,6 +89,9 @@ fn vet(selector: &Selector<'_>, config: &Config) -> anyhow::Result<BTreeMap<Stri
     for id in config.drives() {
         let named = BTreeSet::from([id.to_owned()]);
         let entry = config.block_entries().find(|entry| entry.serial == id);
+        if let Some(ambiguity) = entry.and_then(|entry| selector.survey.ambiguity(entry)) {
+            bail!(ambiguity);
+        }
         let device = entry.and_then(|entry| selector.survey.block_device(entry));
         let chosen = match (device, selector.survey.controller(id)) {
             (Some(device), _) => selector.vet_block(device, named),

@@ -9,6 +9,7 @@ use super::{Chosen, Selection, Selector, names_of, off_socket, require_idle};
 use crate::slots::config::{BlockEntry, Socket};
 use crate::slots::plan::Entry;
 use crate::slots::record::{Filters, Identity, Inputs};
+use crate::slots::survey::Survey;
 
 impl Selector<'_> {
     pub(super) fn select_block(&self, inputs: &Inputs) -> Selection {
@@ -33,7 +34,7 @@ impl Selector<'_> {
                 None => selection.note(label, is_named, self.vet_block(device, chosen_as)),
             }
         }
-        selection.check_identities();
+        selection.check_identities(self.survey);
         selection
     }
 
@@ -49,7 +50,9 @@ impl Selector<'_> {
         ensure!(device.size > 0, "it is empty");
         let mut earlier = self.earlier.iter().flat_map(|stored| stored.config.block_entries());
         let earlier = earlier.find(|entry| entry.serial == device.serial);
-        let claim = self.claim(earlier.is_some(), !chosen_as.is_empty());
+        let is_ours = self.earlier.is_some_and(|stored| stored.has_serial(&device.serial))
+            && self.history.has_used_whole(&device.serial);
+        let claim = self.claim(is_ours, !chosen_as.is_empty());
         let foreign = self.admit([&device.name], claim)?;
         let entry =
             BlockEntry { journal: earlier.and_then(|it| it.journal), ..block_entry(device) };
@@ -121,15 +124,13 @@ impl Selector<'_> {
 }
 
 impl Selection {
-    /// Each byte and each serial must belong to one entry.
-    fn check_identities(&mut self) {
+    /// Each byte must belong to one entry, and each serial to one of the host's devices.
+    fn check_identities(&mut self, survey: &Survey) {
         let entries = Vec::from_iter(self.chosen.iter().filter_map(|chosen| chosen.entry.block()));
-        for (at, entry) in entries.iter().enumerate() {
+        for entry in &entries {
             let BlockEntry { name, serial, parent_serial, .. } = entry;
-            if let Some(twin) = entries[..at].iter().find(|other| other.serial == *serial) {
-                self.refusals
-                    .push(format!("{} and {name} have the same serial, {serial}", twin.name));
-            }
+            let ambiguity = survey.ambiguity(entry).filter(|it| !self.refusals.contains(it));
+            self.refusals.extend(ambiguity);
             if let Some(disk) = entries.iter().find(|it| Some(&it.serial) == parent_serial.as_ref())
             {
                 self.refusals.push(format!("name either {} or its partition {name}", disk.name));

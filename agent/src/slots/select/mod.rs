@@ -12,6 +12,7 @@ use probes::usage::{Usage, Verdict};
 use probes::{Host, block, signatures};
 
 use super::config::{Config, Socket};
+use super::ownership::History;
 use super::plan::{Entry, Near};
 use super::record::{Filters, Identity, Inputs};
 use super::store::Stored;
@@ -22,8 +23,9 @@ pub struct Selector<'a> {
     pub host: &'a Host,
     pub survey: &'a Survey,
     pub usage: Usage<'a>,
-    /// The drives of an earlier config are ours, whatever is on them.
+    /// Its drives are ours whatever is on them, unless they are another owner's.
     pub earlier: Option<&'a Stored>,
+    pub history: History,
     pub force: bool,
     /// What lends a drive to the kernel for a look at it, unless nothing may be changed.
     pub inspector: Option<Drives>,
@@ -68,6 +70,14 @@ impl Selector<'_> {
             require_idle(self.usage.of_block_device(&device.name)).context(device.name.clone())?;
         }
         Ok(())
+    }
+
+    /// What others left on the drives of `config`, as far as the kernel shows them.
+    pub fn foreign_data(&self, config: &Config) -> anyhow::Result<Vec<String>> {
+        let controllers = config.drives().filter_map(|drive| self.survey.controller(drive));
+        let namespaces = controllers.flat_map(|it| &it.namespaces).map(|it| &it.name);
+        let devices = config.block_entries().filter_map(|entry| self.survey.block_device(entry));
+        self.admit(namespaces.chain(devices.map(|device| &device.name)), Claim::Forced)
     }
 
     /// The drives that each of the names in `list` stands for, as ids.

@@ -45,7 +45,7 @@ impl Selector<'_> {
 
     /// What the kernel tells of it, or else what it told when the drive was last planned.
     pub fn identify(&self, controller: &Controller) -> Identity {
-        let earlier = self.earlier.filter(|_| self.is_ours(controller));
+        let earlier = self.earlier.filter(|_| self.is_in_place(controller));
         let recorded = earlier.and_then(|stored| stored.identity(&controller.pci.to_string()));
         let recorded = recorded.cloned().unwrap_or_default();
         Identity {
@@ -85,7 +85,7 @@ impl Selector<'_> {
             controller.driver.as_ref().filter(|_| !controller.is_bound_to_kernel())
         {
             ensure!(
-                !identity.chosen_as.is_empty(),
+                !identity.chosen_as.is_empty() || self.is_in_place(controller),
                 "someone bound it to {driver}; to use it anyway, name it in --pci-allowed"
             );
         }
@@ -100,6 +100,15 @@ impl Selector<'_> {
     }
 
     fn is_ours(&self, controller: &Controller) -> bool {
+        let serial = self.identify(controller).serial;
+        let has_moved =
+            self.earlier.zip(serial.as_deref()).is_some_and(|(it, id)| it.has_serial(id));
+        (self.is_in_place(controller) || has_moved)
+            && self.history.has_used(&controller.pci.to_string(), serial.as_deref())
+    }
+
+    /// Whether the earlier config, whoever's it is, has this drive at this address.
+    fn is_in_place(&self, controller: &Controller) -> bool {
         let (address, serial) = (controller.pci.to_string(), controller.serial.as_deref());
         self.earlier.is_some_and(|stored| stored.has_drive(&address, serial))
     }

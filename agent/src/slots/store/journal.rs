@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha1::{Digest, Sha1};
 
-use super::{JOURNAL, NAMES, TWIN};
+use super::{JOURNAL, NAMES, ReadError, TWIN};
 use crate::files;
 
 const VERSION: u64 = 1;
@@ -43,10 +44,18 @@ impl Journal {
         Self { version: VERSION, changes: wanted.into_iter().map(change).collect() }
     }
 
-    pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
-        let journal: Self = serde_json::from_slice(bytes)?;
-        ensure!(journal.version == VERSION, "its version, {}, is unknown", journal.version);
-        Ok(journal)
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, ReadError> {
+        let path = path.to_owned();
+        let version =
+            serde_json::from_slice::<Value>(bytes).ok().and_then(|it| it["version"].as_u64());
+        if let Some(version) = version.filter(|version| *version != VERSION) {
+            let cause = format!("another spdk-agent wrote it, in version {version} of its format");
+            return Err(ReadError::Unreadable { path, cause });
+        }
+        serde_json::from_slice(bytes).map_err(|error| {
+            let cause = format!("{error}; a real run of `spdk-agent configure` sets it aside");
+            ReadError::Corrupt { path, cause }
+        })
     }
 
     /// Makes the change to the files in `folder`, which hold `current`.

@@ -1,23 +1,22 @@
 //! Keeps `sn_config_file`, its read-only twin and our record in step. Everything here blocks.
 
+mod aside;
 mod journal;
 pub mod json;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::journal::{Contents, Journal};
 use super::config::Config;
-use super::record::{self, Identity, Record};
+use super::record::{self, Record};
 use super::validate::check_shape;
 use crate::files;
 
@@ -26,7 +25,6 @@ const TWIN: &str = "sn_config_file_read_only";
 const RECORD: &str = "sn_config_record";
 const JOURNAL: &str = "sn_config_journal";
 const NAMES: [&str; 3] = [CONFIG, TWIN, RECORD];
-const SET_ASIDE: &str = ".set-aside-";
 
 /// Why there is no valid config.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -51,25 +49,6 @@ pub enum ReadError {
 pub struct Stored {
     pub config: Config,
     pub record: Option<Record>,
-}
-
-impl Stored {
-    /// Whether a slot has the drive at `address`. Another drive in its place does not count.
-    pub fn has_drive(&self, address: &str, serial: Option<&str>) -> bool {
-        let mut addresses = self.config.slots.iter().flat_map(|slot| &slot.ssd_pcis);
-        addresses.find(|own| own.eq_ignore_ascii_case(address)).is_some_and(|own| {
-            let recorded = self.identity(own).and_then(|identity| identity.serial.as_deref());
-            recorded.zip(serial).is_none_or(|(recorded, found)| recorded == found)
-        })
-    }
-
-    pub fn has_block_device(&self, serial: &str) -> bool {
-        self.config.block_entries().any(|entry| entry.serial == serial)
-    }
-
-    pub fn identity(&self, drive: &str) -> Option<&Identity> {
-        self.record.as_ref()?.drives.get(drive)
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -126,10 +105,7 @@ impl Store {
 
     /// Waits for all other readers and writers, and clears up after one that died.
     pub fn lock(&self) -> anyhow::Result<Locked> {
-        let lock = std::fs::create_dir_all(&self.folder)
-            .and_then(|()| File::open(&self.folder))
-            .and_then(|lock| lock.lock().map(|()| lock))
-            .with_context(|| format!("cannot lock {}", self.folder.display()))?;
+        let lock = self.lock_folder()?;
         let (mut contents, journal) = self.load()?;
         if let Some(journal) = journal {
             journal.finish(&self.folder, &contents)?;
@@ -152,18 +128,11 @@ impl Store {
         locked.write(&stored)
     }
 
-    /// The newest valid config among those that were set aside.
-    pub fn last_set_aside(&self) -> Option<Stored> {
-        let names =
-            self.folder.read_dir().ok()?.flatten().flat_map(|it| it.file_name().into_string());
-        let suffixes = names.filter_map(|name| Some(name[name.find(SET_ASIDE)?..].to_owned()));
-        BTreeSet::from_iter(suffixes).iter().rev().find_map(|suffix| {
-            let copy = |name| {
-                Some((name, std::fs::read(self.folder.join(format!("{name}{suffix}"))).ok()?))
-            };
-            let contents = NAMES.into_iter().filter_map(copy).collect();
-            Snapshot { folder: self.folder.clone(), contents }.last_valid()
-        })
+    fn lock_folder(&self) -> anyhow::Result<File> {
+        std::fs::create_dir_all(&self.folder)
+            .and_then(|()| File::open(&self.folder))
+            .and_then(|lock| lock.lock().map(|()| lock))
+            .with_context(|| format!("cannot lock {}", self.folder.display()))
     }
 
     fn load(&self) -> Result<(Contents, Option<Journal>), ReadError> {
@@ -176,8 +145,9 @@ impl Store {
                 Err(error) => return Err(unreadable(&path, &error)),
             }
         }
-        let journal = contents.remove(JOURNAL).map(|bytes| Journal::parse(&bytes)).transpose();
-        Ok((contents, journal.map_err(|error| corrupt(&self.folder.join(JOURNAL), &error))?))
+        let parse = |bytes: Vec<u8>| Journal::parse(&self.folder.join(JOURNAL), &bytes);
+        let journal = contents.remove(JOURNAL).map(parse).transpose()?;
+        Ok((contents, journal))
     }
 }
 
@@ -207,6 +177,10 @@ impl Snapshot {
     /// Whichever of the two files is valid, for knowing whose the drives are.
     pub fn last_valid(&self) -> Option<Stored> {
         self.valid(TWIN).or_else(|_| self.valid(CONFIG)).ok()
+    }
+
+    pub fn lacks_twin(&self) -> bool {
+        !self.contents.contains_key(TWIN)
     }
 
     /// The config as a person may have left it, unchecked.
@@ -262,26 +236,10 @@ impl Locked {
         self.commit([(RECORD, Some(json::encode(record)?))])
     }
 
-    /// Copies the files to other names, and returns the path of the first copy if there is any.
-    pub fn keep_copies(&self) -> anyhow::Result<Option<PathBuf>> {
-        let Snapshot { folder, contents } = &self.snapshot;
-        let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        let copy_of =
-            |name| folder.join(format!("{name}{SET_ASIDE}{}", time.replace([':', '-'], "")));
-        for (name, content) in contents {
-            ensure!(!copy_of(name).exists(), "{} exists already", copy_of(name).display());
-            files::replace(&copy_of(name), content, 0o444)?;
-        }
-        Ok(contents.keys().next().map(copy_of))
-    }
-
-    /// Leaves only copies, so that nothing takes the files for the current config.
-    pub fn set_aside(self) -> anyhow::Result<Option<PathBuf>> {
-        let copy = self.keep_copies()?;
-        if copy.is_some() {
-            self.commit(NAMES.map(|name| (name, None)))?;
-        }
-        Ok(copy)
+    /// Writes the twin alone, from the file.
+    pub fn rebuild_twin(self) -> anyhow::Result<()> {
+        let text = json::encode(&self.snapshot.parse::<Value>(CONFIG)?)?;
+        self.commit([(TWIN, Some(text))])
     }
 
     fn commit(

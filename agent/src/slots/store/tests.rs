@@ -13,6 +13,7 @@ use super::*;
 use crate::slots::persist_node_config;
 use crate::slots::plan::plan;
 use crate::slots::plan::tests::{drives, inputs, topology};
+use crate::slots::record::Identity;
 
 const FOLDER_VARIABLE: &str = "STORE_UNDER_TEST";
 const WRITES_VARIABLE: &str = "STORE_WRITES";

@@ -1,0 +1,99 @@
+//! The settings of `spdk-agent configure`.
+
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+
+use crate::host::HostSettings;
+use crate::k8s::Worker;
+use crate::settings::{Flags, Setting, Settings, Sources};
+use crate::slots::Inputs;
+use crate::slots::configure::{Request, Task};
+
+const OWNER: Setting = Setting::value(
+    "owner",
+    "NAME",
+    "The deployment that the config is for; another owner's config is not kept",
+);
+// These three have no short variable, which something else might have set.
+const FORCE: Setting = Setting::switch(
+    "force",
+    "Admit named drives that hold foreign data, and wipe and format new NVMe drives to 4K",
+);
+const YES: Setting = Setting::switch("yes", "Do not ask before destroying data");
+const UPGRADE: Setting = Setting::switch(
+    "upgrade",
+    "Adopt a hand edit of masks, drives or interfaces, and reserve hugepages",
+);
+
+pub struct ConfigureSettings {
+    pub request: Request,
+    pub worker: Option<Worker>,
+    pub yes: bool,
+}
+
+/// Whose run it is and where, if it names an owner and is to plan. Bad inputs do not spoil this.
+pub struct Deployment(pub Option<ConfigureSettings>);
+
+/// One command line, read in two ways.
+pub struct ConfigureFlags {
+    pub all: Flags<ConfigureSettings>,
+    pub deployment: Flags<Deployment>,
+}
+
+impl ConfigureSettings {
+    fn with_task(task: Task, sources: &mut Sources) -> Self {
+        let (owner, force, yes) =
+            (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
+        let settings = HostSettings::read(sources);
+        let request = Request { settings, owner, task, force, dry_run: false };
+        Self { request, worker: Worker::read(sources), yes }
+    }
+}
+
+impl Settings for ConfigureSettings {
+    fn read(sources: &mut Sources) -> Self {
+        let (inputs, upgrade) = (Option::<Inputs>::read(sources), sources.get::<bool>(&UPGRADE));
+        if !upgrade {
+            Inputs::require(sources);
+        }
+        let task = inputs.filter(|_| !upgrade).map_or(Task::Upgrade, |it| Task::Plan(Box::new(it)));
+        Self::with_task(task, sources)
+    }
+}
+
+impl Settings for Deployment {
+    fn read(sources: &mut Sources) -> Self {
+        let upgrade = sources.get::<bool>(&UPGRADE);
+        // With no inputs there is nothing to plan, and the task is never carried out.
+        let settings = ConfigureSettings::with_task(Task::Upgrade, sources);
+        Self(Some(settings).filter(|it| it.request.owner.is_some() && !upgrade))
+    }
+}
+
+impl Args for ConfigureFlags {
+    fn augment_args(command: Command) -> Command {
+        Flags::<ConfigureSettings>::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for ConfigureFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        // A template fills flags from empty variables. An empty folder's name stays an error.
+        let mut matches = matches.clone();
+        for Setting { name, .. } in Option::<Inputs>::declared().into_iter().chain([&OWNER]) {
+            if matches.get_one::<String>(name).is_some_and(|text| text.trim().is_empty()) {
+                matches.remove_one::<String>(name);
+            }
+        }
+        let (all, deployment) =
+            (Flags::from_arg_matches(&matches)?, Flags::from_arg_matches(&matches)?);
+        Ok(Self { all, deployment })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
