@@ -144,8 +144,10 @@ impl Pods {
         let new_drives: Vec<_> = launch.drives.iter().copied().filter(|it| !is_own(*it)).collect();
         let (host, cpus) = (self.host.clone(), launch.cpus());
         blocking(move || {
-            if let Some(known) = Cpus::read(&host.host).ok().filter(|it| !it.online.is_empty()) {
-                slots::check_cores_allowed(&cpus, &known.online)
+            let allowed =
+                Cpus::read(&host.host).and_then(|it| slots::allowed_cpus(&host.host, &it));
+            if let Some(allowed) = allowed.ok().filter(|it| !it.is_empty()) {
+                slots::check_cores_allowed(&cpus, &allowed)
                     .map_err(|error| Error::Refused(format!("l_cores: {error}")))?;
             }
             let drives = Drives::new(&host);

@@ -60,6 +60,8 @@ fn no_journal_is_cut_from_a_drive_that_was_ours_in_the_other_mode() {
         let partition = drives[0].1.partition(index, u64::from(index) << 36, 1 << 35);
         partition.persistent_link(&format!("by-partuuid/p{index}"));
     }
+    // Its node has no GPT, which would be a cause of its own.
+    worker.host.remove("/dev/nvme1n1");
     let flags = "--max-lvol 10 --lblk --blk-serials S1-part-p1,S1-part-p2 --force --yes";
     expect(worker.configure(flags), 1, &["may hold volumes"]);
 }
