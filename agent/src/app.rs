@@ -122,14 +122,14 @@ impl App {
     /// Leaves the ports and SPDK's connections to a successor. The requests under way go on.
     pub fn retire(&self) {
         self.in_charge.cancel();
-        self.ports.stop(HANDOVER_GRACE, None);
+        self.ports.stop(HANDOVER_GRACE);
         self.instances.all().iter().for_each(|instance| instance.client.retire());
     }
 
-    /// Closes the ports. The ops port answers to the last, so that a slow stop can be looked into.
+    /// Closes the ports. All of them, since the next agent may start while we finish our calls.
     pub fn stop(&self) {
         self.in_charge.cancel();
         self.readiness.set(Err("shutting down"));
-        self.ports.stop(STOP_GRACE, self.ops_address);
+        self.ports.stop(STOP_GRACE);
     }
 }

@@ -84,14 +84,23 @@ impl Capacity {
 
     /// The place that a call of `class` could take now.
     pub fn place_for(&self, class: Class) -> Option<Lane> {
-        if !self.has_connection_for(class.lane)
-            || (class.bulk && self.bulk_taken >= self.bulk_places)
-        {
+        // One more, so that an urgent listing need not wait behind every normal one.
+        let bulk_places = self.bulk_places + usize::from(self.is_privileged(class.lane));
+        if !self.has_connection_for(class.lane) || (class.bulk && self.bulk_taken >= bulk_places) {
             return None;
         }
         Lane::ALL
             .into_iter()
             .find(|&lane| lane <= class.lane && self.places_taken[lane] < self.places[lane])
+    }
+
+    /// Whether a call may wait although other lanes' calls have filled the queue.
+    pub fn saves_a_seat(&self, lane: Lane, waiting_in_lane: usize) -> bool {
+        self.is_privileged(lane) && waiting_in_lane < self.places[lane]
+    }
+
+    fn is_privileged(&self, lane: Lane) -> bool {
+        lane != Lane::Normal && self.places[lane] > 0
     }
 
     /// A call opens a connection only when none is idle, so idle ones need no counting.
@@ -161,6 +170,7 @@ mod tests {
     fn bulk_calls_leave_most_places_free() {
         let mut capacity = capacity();
         assert_eq!(fill(&mut capacity, Class { bulk: true, ..Class::default() }, false), 2);
+        assert_eq!(fill(&mut capacity, Class { bulk: true, ..of(Lane::Urgent) }, false), 1);
         assert_eq!(fill(&mut capacity, of(Lane::Normal), false), 14);
     }
 

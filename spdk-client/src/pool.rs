@@ -81,7 +81,11 @@ impl Pool {
     ) -> Result<Ticket, NotSent> {
         let mut state = self.0.lock();
         let waiting = state.queues.values().map(BTreeSet::len).sum();
-        if waiting >= state.max_waiting && state.place_for(class).is_none() {
+        let in_its_lane = state.queues.iter().filter(|(other, _)| other.lane == class.lane);
+        let in_its_lane = in_its_lane.map(|(_, queue)| queue.len()).sum();
+        let is_exempt = state.place_for(class).is_some()
+            || state.capacity.saves_a_seat(class.lane, in_its_lane);
+        if waiting >= state.max_waiting && !is_exempt {
             return Err(NotSent::QueueFull(waiting));
         }
         let id = state.next_id;

@@ -24,6 +24,7 @@ use nix::unistd::geteuid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::descriptors;
 use crate::app::App;
@@ -168,12 +169,28 @@ impl Claim {
 }
 
 impl Office {
-    /// Returns once a new agent serves on our sockets.
-    pub async fn await_successor(mut self, app: &App) -> Successor {
+    /// Returns once a new agent serves on our sockets, or with `None` after `stopping`.
+    ///
+    /// Even then a handover that has begun is seen through, and no other agent
+    /// gets the office while a changing operation of ours is under way.
+    pub async fn hold(mut self, app: &App, stopping: &CancellationToken) -> Option<Successor> {
         loop {
-            match self.receive_visitor(app).await {
-                Ok(Some(successor)) => return successor,
+            let resigning = async {
+                stopping.cancelled().await;
+                app.gate.until_quiet().await
+            };
+            let visitor = tokio::select! {
+                biased;
+                visitor = self.listener.accept() => visitor,
+                barrier = resigning => {
+                    app.stop();
+                    barrier.close_for_good();
+                    return None;
+                }
+            };
+            match async { self.receive(visitor?.0, app).await }.await {
                 Ok(None) => {}
+                Ok(successor) => return successor,
                 Err(error) => {
                     tracing::warn!(%error, "a handover failed; staying in charge");
                     sleep(RETRY_INTERVAL).await;
@@ -182,8 +199,8 @@ impl Office {
         }
     }
 
-    async fn receive_visitor(&mut self, app: &App) -> io::Result<Option<Successor>> {
-        let mut link = of_our_user(self.listener.accept().await?.0)?;
+    async fn receive(&mut self, visitor: UnixStream, app: &App) -> io::Result<Option<Successor>> {
+        let mut link = of_our_user(visitor)?;
         match timeout(GREETING_TIMEOUT, link.read_u8()).await?? {
             FOLLOW => self.standing_by.push(link),
             TAKE_OVER => {

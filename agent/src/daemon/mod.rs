@@ -13,10 +13,12 @@ use std::time::Duration;
 use anyhow::bail;
 pub use gate::Gate;
 pub use handover::Rendezvous;
-use handover::{Claim, Successor};
+use handover::Successor;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use term::Term;
+use term::{Pulse, Term};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
 use crate::health::Readiness;
@@ -69,62 +71,76 @@ pub async fn run(
     settings.log.install();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "spdk-agent is starting");
     manage_resources();
-    let mut daemon =
-        Daemon { readiness: Readiness::default(), term: None, draining: JoinSet::new() };
+    let mut daemon = Daemon::default();
     daemon.readiness.set(Err("starting"));
+    tokio::spawn(systemd::feed_watchdog(daemon.pulse.clone()));
     if let Some(socket) = &settings.health_socket {
-        own_health::serve(socket, daemon.readiness.clone())?;
+        own_health::serve(socket, daemon.readiness.clone(), daemon.pulse.clone())?;
     }
 
-    let failure = tokio::select! {
-        served = daemon.serve(rendezvous.and_then(Rendezvous::prepared), start) => served.err(),
-        () = signals.next() => None,
+    let stopping = daemon.stopping.clone();
+    let living = async {
+        let served = daemon.serve(rendezvous.and_then(Rendezvous::prepared), start).await;
+        daemon.stop().await;
+        served
     };
-
-    tracing::info!("stopping: finishing the calls in flight");
-    tokio::select! {
-        () = daemon.stop() => tracing::info!("stopped"),
-        () = tokio::time::sleep(settings.shutdown_timeout) => {
-            bail!("stopped at the deadline; the calls still in flight are dropped");
+    let losing_patience = async {
+        stopping.run_until_cancelled(signals.next()).await;
+        stopping.cancel();
+        tracing::info!("stopping: finishing the calls in flight");
+        match timeout(settings.shutdown_timeout, signals.next()).await {
+            Ok(()) => "by a second signal",
+            Err(_) => "at the deadline",
         }
-        () = signals.next() => bail!("stopped by a second signal; the calls in flight are dropped"),
+    };
+    tokio::select! {
+        lived = living => lived.inspect(|()| tracing::info!("stopped")),
+        how = losing_patience => bail!("stopped {how}; the calls still in flight are dropped"),
     }
-    failure.map_or(Ok(()), Err)
 }
 
+#[derive(Default)]
 struct Daemon {
     /// Of this process, whichever agent answers on the ports.
     readiness: Readiness,
+    pulse: Pulse,
+    stopping: CancellationToken,
     term: Option<Term>,
     /// Terms that are over, but still have requests to answer.
     draining: JoinSet<()>,
 }
 
 impl Daemon {
-    /// Returns only on a failure.
+    /// Returns on a failure, or once we are stopping and no other agent depends on us.
     async fn serve(
         &mut self,
         rendezvous: Option<Rendezvous>,
         start: impl Start,
     ) -> anyhow::Result<()> {
-        let mut sockets = systemd::inherited_sockets();
+        let (mut sockets, stopping) = (systemd::inherited_sockets(), self.stopping.clone());
         let Some(rendezvous) = rendezvous else {
             self.begin_term(sockets, &start).await?.ports.close_unclaimed();
-            return std::future::pending().await;
+            stopping.cancelled().await;
+            return Ok(());
         };
-        let mut claim = rendezvous.take_over().await?;
-        loop {
+        let mut next_claim = stopping.run_until_cancelled(rendezvous.take_over()).await;
+        while let Some(mut claim) = next_claim.transpose()? {
             sockets.append(&mut claim.sockets);
             let app = self.begin_term(sockets, &start).await?;
-            let Successor { link, kept } = self.hold_office(claim, &app).await?;
+            let office = claim.confirm().await?;
+            app.ports.close_unclaimed();
+            let Some(Successor { link, kept }) = office.hold(&app, &stopping).await else { break };
 
             // If we exited, the kubelet would restart us, and we would take the ports back.
             tracing::info!("handed over to a new agent; standing by until terminated");
             self.draining.extend(self.term.take().map(Term::drain));
-            claim = rendezvous.stand_by(link).await?;
-            tracing::warn!("the new agent is gone; serving again");
+            next_claim = stopping.run_until_cancelled(rendezvous.stand_by(link)).await;
+            if next_claim.is_some() {
+                tracing::warn!("the new agent is gone; serving again");
+            }
             sockets = kept;
         }
+        Ok(())
     }
 
     async fn begin_term(
@@ -133,19 +149,15 @@ impl Daemon {
         start: &impl Start,
     ) -> anyhow::Result<App> {
         let ports = Ports::new(sockets);
-        let app = self.term.insert(Term::new(ports.clone())?).start(start(ports)).await?;
+        let app =
+            self.term.insert(Term::new(ports.clone(), &self.pulse)?).start(start(ports)).await?;
         self.readiness.set(Ok(()));
         systemd::report_ready();
         Ok(app)
     }
 
-    async fn hold_office(&self, claim: Claim, app: &App) -> anyhow::Result<Successor> {
-        let office = claim.confirm().await?;
-        app.ports.close_unclaimed();
-        Ok(office.await_successor(app).await)
-    }
-
     async fn stop(&mut self) {
+        self.stopping.cancel();
         self.readiness.set(Err("shutting down"));
         systemd::report_stopping();
         if let Some(term) = self.term.take() {

@@ -10,6 +10,7 @@ use anyhow::Context;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::term::Pulse;
 use crate::health::Readiness;
 use crate::instances::SocketPath;
 use crate::settings::{Setting, Sources};
@@ -25,7 +26,7 @@ pub fn socket_setting(sources: &mut Sources) -> Option<PathBuf> {
     sources.optional(&HEALTH_SOCKET).map(|SocketPath(path)| path)
 }
 
-pub(super) fn serve(socket: &Path, readiness: Readiness) -> anyhow::Result<()> {
+pub(super) fn serve(socket: &Path, readiness: Readiness, pulse: Pulse) -> anyhow::Result<()> {
     if socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
         let _ = std::fs::remove_file(socket);
     }
@@ -35,7 +36,9 @@ pub(super) fn serve(socket: &Path, readiness: Readiness) -> anyhow::Result<()> {
         loop {
             match listener.accept().await {
                 Ok((mut asker, _)) => {
-                    drop(asker.write_all(readiness.check().err().unwrap_or(READY).as_bytes()).await)
+                    pulse.feel().await;
+                    let _ =
+                        asker.write_all(readiness.check().err().unwrap_or(READY).as_bytes()).await;
                 }
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
             }

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use sd_notify::NotifyState;
 use socket2::Socket;
 
+use super::term::Pulse;
 use crate::http::Inherited;
 use crate::sys;
 
@@ -42,8 +43,9 @@ pub(super) fn report_stopping() {
     notify(NotifyState::Stopping);
 }
 
-pub(super) async fn feed_watchdog() {
+pub(super) async fn feed_watchdog(pulse: Pulse) {
     while let Some(patience) = sd_notify::watchdog_enabled() {
+        pulse.feel().await;
         notify(NotifyState::Watchdog);
         tokio::time::sleep(patience / 3).await;
     }

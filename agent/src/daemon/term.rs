@@ -1,15 +1,30 @@
 //! One term of service, from taking the ports to the last reply on them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::systemd;
 use crate::app::App;
 use crate::http::Ports;
 
 /// Enough that a TLS handshake delays no call. The other cores are SPDK's.
 const WORKER_THREADS: usize = 2;
+
+/// Tells whether the latest term's threads still run.
+#[derive(Clone, Default)]
+pub(super) struct Pulse(Arc<Mutex<Option<Handle>>>);
+
+impl Pulse {
+    /// Hangs if they do. With no term, or one that has ended, it returns at once.
+    pub async fn feel(&self) {
+        let beat = self.0.lock().as_ref().map(|runtime| runtime.spawn(async {}));
+        if let Some(beat) = beat {
+            let _ = beat.await;
+        }
+    }
+}
 
 /// A term has a runtime of its own, so its end leaves no task, watch or connection behind.
 pub(super) struct Term {
@@ -19,12 +34,11 @@ pub(super) struct Term {
 }
 
 impl Term {
-    pub fn new(ports: Ports) -> std::io::Result<Self> {
+    pub fn new(ports: Ports, pulse: &Pulse) -> std::io::Result<Self> {
         let threads =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(WORKER_THREADS));
         let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-        // On this runtime, so that the watchdog notices if it hangs.
-        runtime.spawn(systemd::feed_watchdog());
+        *pulse.0.lock() = Some(runtime.handle().clone());
         Ok(Self { runtime: Some(runtime), ports, app: None })
     }
 
@@ -41,7 +55,7 @@ impl Term {
         match &self.app {
             Some(app) => app.stop(),
             // Even a start that failed half-way may have accepted calls.
-            None => self.ports.stop(Duration::from_secs(1), None),
+            None => self.ports.stop(Duration::from_secs(1)),
         }
     }
 

@@ -17,6 +17,8 @@ use crate::daemon::systemd;
 
 /// Enough for every caller that may wait, since a full backlog costs a caller a second.
 const BACKLOG: i32 = 4096;
+/// Without a limit the kernel keeps up to 4 MiB of a slow reader's reply, which no budget of ours sees.
+const MAX_UNSENT: u32 = 64 * 1024;
 
 /// A socket that was listening before we came.
 #[derive(Debug)]
@@ -122,20 +124,17 @@ impl Ports {
         self.state.lock().open.values().map(|port| port.socket.try_clone()).collect()
     }
 
-    /// Stops accepting, except on `spared`. A port stays open if another process has its socket.
-    pub fn stop(&self, grace: Duration, spared: Option<SocketAddr>) {
+    /// Stops accepting. A port stays open if another process has its socket.
+    pub fn stop(&self, grace: Duration) {
         let mut state = self.state.lock();
         state.is_stopping = true;
-        for (_, port) in state.open.extract_if(|address, _| Some(*address) != spared) {
-            port.stop.begin(grace);
-        }
+        state.open.drain().for_each(|(_, port)| port.stop.begin(grace));
+        self.servers.close();
     }
 
-    /// Waits until the ports that were stopped have answered their last request.
+    /// Waits until the ports have stopped, and answered their last request.
     pub async fn drained(&self) {
-        while self.servers.len() > self.state.lock().open.len() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        self.servers.wait().await;
     }
 }
 
@@ -154,8 +153,9 @@ fn bind(address: SocketAddr) -> io::Result<Socket> {
 }
 
 fn for_runtime(socket: &Socket) -> io::Result<TcpListener> {
-    // Accepted sockets inherit this.
+    // Accepted sockets inherit these.
     socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
     socket.set_nonblocking(true)?;
     TcpListener::from_std(socket.try_clone()?.into())
 }

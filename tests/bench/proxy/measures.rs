@@ -153,10 +153,13 @@ pub fn growth(bench: &mut Bench, report: &mut Report) {
         let time = of_all(bench, &format!("{name}, median"), " ms", |route| {
             latency(route, &listing(), 15, 0.5)
         });
-        let memory = of_proxies(bench, &format!("{name}, peak memory"), " MiB", &[], |proxy| {
-            latency(&proxy.route, &listing(), 5, 0.5);
-            proxy.process.memory("VmHWM") as f64 / MIB
-        });
+        let memory =
+            of_proxies(bench, &format!("{name}, peak memory above rest"), " MiB", &[], |proxy| {
+                proxy.route.caller().call(&small());
+                let at_rest = proxy.process.memory("VmRSS");
+                latency(&proxy.route, &listing(), 5, 0.5);
+                proxy.process.memory("VmHWM").saturating_sub(at_rest) as f64 / MIB
+            });
         let figures = (megabytes, time.agent, memory.agent);
         let [time_limit, memory_limit] = smaller.map_or([None; 2], |(size, time, memory)| {
             [time, memory].map(|figure| Some(Target::AtMost(figure * megabytes / size)))

@@ -158,14 +158,19 @@ fn no_fault_misdelivers_repeats_or_leaks_a_call() {
         for fault in 0..FAULTS {
             let goal = run.answered.load(SeqCst) + random.random_range(5..30);
             eventually("calls get through", || run.answered.load(SeqCst) >= goal);
-            // Every kind comes at least once, and the dear cut-off just once.
-            let kind = if fault < 4 { 3 - fault as u8 } else { random.random_range(0..3) };
+            // The dear cut-off comes once, and after the last restart, which would hide a leak.
+            let kind = match FAULTS - fault {
+                1 => 3,
+                2 | 3 => 0,
+                _ => random.random_range(0..3),
+            };
             run.inject(fault, kind, &mut spdk);
         }
         drop(ending);
         callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });
     assert!(run.fresh_listings.load(SeqCst) > 0);
+    assert!(agent.metrics().sum("spdk_proxy_rpc_calls_shared_total", &[]) > 0.0);
 
     eventually("no call is left", || agent.instance()["calls"] == json!([]));
     let mut runs = HashMap::<String, usize>::new();

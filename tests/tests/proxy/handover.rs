@@ -132,3 +132,35 @@ fn each_process_answers_for_its_own_health() {
     assert_eq!(health("new.sock").code, Some(1));
     assert_eq!(old.ops.get("/readyz").status, 200);
 }
+
+#[test]
+fn a_new_agent_can_start_while_a_terminated_one_finishes_its_calls() {
+    let (spdk, mut old) = serving(&[("--shutdown-timeout", "3600")]);
+    let mut in_flight = old.begin(&gated(), "sent");
+    old.process.signal(Signal::SIGTERM);
+    eventually("the ports close", || !old.rpc.is_open() && !old.ops.is_open());
+
+    assert_serves(&Launch::run(&old.sandbox, spdk.socket()).start());
+    open_gate(&spdk);
+    in_flight.receive().unwrap().result();
+    assert_eq!(old.process.wait().code(), Some(0));
+}
+
+#[test]
+fn sigterm_does_not_cut_a_handover_short() {
+    let (spdk, mut old) = serving(&[]);
+    eventually("the old agent is in charge", || {
+        old.sandbox.path("run/handover-127.0.0.1-9422.sock").exists()
+    });
+    old.process.freeze();
+    let mut caller = old.rpc.begin(&create("meanwhile"));
+    let new = Process::spawn(&mut Launch::run(&old.sandbox, spdk.socket()).command());
+    eventually("the new agent has knocked", || new.log().contains("taking over"));
+
+    old.process.signal(Signal::SIGTERM);
+    old.process.signal(Signal::SIGCONT);
+    assert_eq!(old.process.wait().code(), Some(0));
+    assert!(old.process.log().contains(STANDING_BY));
+    assert_eq!(caller.receive().unwrap().result(), "meanwhile");
+    assert_serves(&old);
+}

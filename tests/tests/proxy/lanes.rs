@@ -77,3 +77,20 @@ fn two_listings_run_at_a_time_while_lookups_pass_and_the_oldest_goes_next() {
     assert_eq!(spdk.next_request().method, "nvmf_get_subsystems");
     assert_eq!(agent.calls("waiting").len(), 1);
 }
+
+#[test]
+fn a_queue_full_of_normal_calls_has_a_seat_for_an_urgent_one() {
+    let (spdk, agent) = serving(&[
+        ("--max-concurrent-calls", "1"),
+        ("--urgent-calls", "1"),
+        ("--max-waiting-calls", "1"),
+        ("--urgent-timeout", NEVER),
+    ]);
+    let _sent = [gated(), gated().timeout(NEVER)].map(|request| agent.begin(&request, "sent"));
+    let _normal = agent.begin(&gated(), "waiting");
+    let mut urgent = agent.begin(&create("urgent").timeout(NEVER), "waiting");
+    assert_eq!(agent.try_send(&create("surplus").timeout(NEVER)), Err(Failure::Dropped));
+
+    open_gate(&spdk);
+    assert_eq!(urgent.receive().unwrap().result(), "urgent");
+}
