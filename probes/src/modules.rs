@@ -11,6 +11,7 @@ use crate::Host;
 const RELEASE: &str = "/proc/sys/kernel/osrelease";
 const LOADED: &str = "/proc/modules";
 const SYSFS: &str = "/sys/module";
+const PARENTS: [&str; 2] = ["/lib/modules", "/usr/lib/modules"];
 
 /// What was read, or why it could not be.
 type Reading<T> = Result<T, String>;
@@ -80,14 +81,31 @@ pub fn kernel_release(host: &Host) -> Result<String, String> {
 
 /// The folder of the running kernel's modules.
 pub fn folder(host: &Host) -> Result<PathBuf, String> {
+    if !host.exists(RELEASE).map_err(|error| error.to_string())? {
+        return only_folder(host);
+    }
     let release = kernel_release(host)?;
-    for parent in ["/lib/modules", "/usr/lib/modules"] {
+    for parent in PARENTS {
         let folder = Path::new(parent).join(&release);
         if host.exists(&folder).map_err(|error| error.to_string())? {
             return Ok(folder);
         }
     }
     Err(format!("/lib/modules/{release} is missing"))
+}
+
+/// A host that does not name its kernel may have only one.
+fn only_folder(host: &Host) -> Reading<PathBuf> {
+    for parent in PARENTS {
+        let names = host.list(parent).map_err(|error| error.to_string())?.unwrap_or_default();
+        let paths = names.iter().map(|name| Path::new(parent).join(name));
+        match Vec::from_iter(paths.filter(|path| host.path(path).is_dir())).as_slice() {
+            [] => {}
+            [only] => return Ok(only.clone()),
+            _ => return Err(format!("{RELEASE} is missing, and {parent} has several kernels")),
+        }
+    }
+    Err(format!("{RELEASE} is missing"))
 }
 
 /// A host's lists of modules, read once.

@@ -9,6 +9,7 @@ use probes::Host;
 use probes::capabilities::{Report, Verdict};
 use probes::modules::{LoadFailures, State};
 
+const RELEASE: &str = "proc/sys/kernel/osrelease";
 const LOADED: &str = "proc/modules";
 const BUILT_IN: &str = "lib/modules/6.12.0/modules.builtin";
 const INSTALLED: &str = "lib/modules/6.12.0/modules.dep";
@@ -27,7 +28,7 @@ type Files<'a> = &'a [(&'a str, &'a str)];
 fn root_with(files: Files<'_>) -> tempfile::TempDir {
     let root = tempfile::tempdir().expect("create a folder");
     let bare = [
-        ("proc/sys/kernel/osrelease", "6.12.0\n"),
+        (RELEASE, "6.12.0\n"),
         ("sys/kernel/uevent_seqnum", "1\n"),
         (LOADED, ""),
         (BUILT_IN, ""),
@@ -75,6 +76,22 @@ fn a_built_in_transport_is_usable_and_needs_no_loading() {
 }
 
 #[test]
+fn a_host_that_names_no_kernel_may_have_only_one() {
+    let (unnamed, built_in) = ((RELEASE, MISSING), (BUILT_IN, "kernel/nvme-tcp.ko"));
+    check("nvme-tcp", &[unnamed, built_in, ("lib/modules/README", "")], Some(true), "built in");
+    let second = ("lib/modules/6.13.0/modules.dep", "");
+    check("nvme-tcp", &[unnamed, built_in, second], None, "several kernels");
+    check("nvme-tcp", &[(RELEASE, "6.13.0"), built_in], None, "6.13.0 is missing");
+}
+
+#[test]
+fn one_index_is_enough_to_call_a_module_absent() {
+    for index in [BUILT_IN, INSTALLED] {
+        check("vdo", &[(index, MISSING)], Some(false), "absent");
+    }
+}
+
+#[test]
 fn a_transport_needs_the_fabrics_module_too() {
     check("nvme-rdma", &[(LOADED, "nvme_rdma 1")], Some(false), "nvme_fabrics is absent");
     check("nvme-rdma", &[(LOADED, "nvme_rdma 1\nnvme_fabrics 1")], Some(true), "nvme_rdma is");
@@ -90,7 +107,7 @@ fn either_vdo_module_will_do_and_is_named() {
 
 #[test]
 fn what_cannot_be_read_is_unknown_unless_another_file_has_the_answer() {
-    for path in [LOADED, BUILT_IN, INSTALLED, "proc/sys/kernel/osrelease"] {
+    for path in [LOADED, BUILT_IN, INSTALLED, RELEASE] {
         check("vdo", &[(path, UNREADABLE)], None, path);
         check("vdo", &[(path, UNREADABLE), ("sys/module/kvdo/initstate", "live")], Some(true), "");
     }
@@ -154,7 +171,8 @@ fn the_host_nqn_is_the_hosts_own_or_none() {
         ("worker-1", None, Some(false)),
         (UNREADABLE, None, None),
     ] {
-        let report = read(&root_with(&[(NQN, text)]));
+        let report = read(&root_with(&[(NQN, text), ("etc/hostname", "w1")]));
         assert_eq!((report.host_nqn.as_deref(), report.has_host_nqn.capable), (value, has));
     }
+    assert_eq!(read(&root_with(&[])).has_host_nqn.capable, None, "a host with no /etc");
 }

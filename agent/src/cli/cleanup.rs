@@ -23,6 +23,9 @@ pub struct Cleanup {
     /// Only print what would be removed
     #[arg(long)]
     dry_run: bool,
+    /// Remove the conditions even if the namespace has no slice or Lease of the Node
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     settings: Flags<CleanupSettings>,
 }
@@ -71,6 +74,11 @@ impl Cleanup {
         if published.is_empty() {
             return print(format!("nothing is published for {name} in {namespace}"));
         }
+        ensure!(
+            self.force || !cleanup::has_stray_conditions(&published),
+            "the Node {name} has the agent's conditions, but no EndpointSlice or Lease in the \
+             namespace {namespace}. Give the agent's --namespace, or --force if they are gone"
+        );
         if self.dry_run {
             return published.iter().try_for_each(|item| print(format!("would remove {item}")));
         }

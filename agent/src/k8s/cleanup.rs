@@ -48,10 +48,11 @@ pub async fn find(worker: &Worker, with_labels: bool) -> Result<Option<Vec<Publi
     let lease = lease.filter(|lease| {
         lease.labels().get(names::LEASE_MANAGER_LABEL).is_some_and(|by| by == names::MANAGER)
     });
+    let is_set = |name: &&str| node.iter().any(|node| conditions::find(node, name).is_some());
+    found.extend(names::CONDITIONS.into_iter().filter(is_set).map(Published::Condition));
+    // The Lease goes after the conditions, so that a run that was cut short leaves no strays.
     found.extend(lease.map(|lease| Published::Lease { name: lease.name_any(), uid: lease.uid() }));
     let Some(node) = node else { return Ok(Some(found).filter(|found| !found.is_empty())) };
-    let is_set = |name: &&str| conditions::find(&node, name).is_some();
-    found.extend(names::CONDITIONS.into_iter().filter(is_set).map(Published::Condition));
     if with_labels {
         let labels = probes::capabilities::names().map(names::capability_label);
         let is_ours =
@@ -59,6 +60,12 @@ pub async fn find(worker: &Worker, with_labels: bool) -> Result<Option<Vec<Publi
         found.extend(labels.filter(is_ours).map(Published::Label));
     }
     Ok(Some(found))
+}
+
+/// Conditions with neither a slice nor a Lease suggest that those lie in another namespace.
+pub fn has_stray_conditions(found: &[Published]) -> bool {
+    found.iter().any(|it| matches!(it, Published::Condition(_)))
+        && !found.iter().any(|it| matches!(it, Published::Slice { .. } | Published::Lease { .. }))
 }
 
 impl Published {

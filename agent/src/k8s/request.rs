@@ -13,6 +13,7 @@ use super::names::COMPONENT;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const LONGEST_SLOW_DELAY: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -84,22 +85,31 @@ pub fn patch_params() -> PatchParams {
 /// Paces the attempts at something that keeps failing, and logs each new cause once.
 pub struct Retry {
     delays: ExponentialBackoff,
+    slow_delays: ExponentialBackoff,
+    is_slow: bool,
     last: Option<Failure>,
 }
 
 impl Default for Retry {
     fn default() -> Self {
         // With jitter, or all agents would come back to a restarted API server at once.
-        let delays = ExponentialBuilder::new()
-            .with_min_delay(FIRST_DELAY)
-            .with_max_delay(LONGEST_DELAY)
-            .without_max_times()
-            .with_jitter();
-        Self { delays: delays.build(), last: None }
+        let delays =
+            ExponentialBuilder::new().with_min_delay(FIRST_DELAY).without_max_times().with_jitter();
+        Self {
+            delays: delays.with_max_delay(LONGEST_DELAY).build(),
+            slow_delays: delays.with_max_delay(LONGEST_SLOW_DELAY).build(),
+            is_slow: false,
+            last: None,
+        }
     }
 }
 
 impl Retry {
+    /// Takes the next delay from a series that starts as short, but grows to minutes.
+    pub fn slow_down(&mut self) {
+        self.is_slow = true;
+    }
+
     /// Notes that we could not do `what`, and says how long to wait.
     pub fn failed(&mut self, what: &str, failure: Failure) -> Duration {
         if failure.code == Failure::CONFLICT || self.last.as_ref() == Some(&failure) {
@@ -108,7 +118,9 @@ impl Retry {
             tracing::warn!("cannot {what}, and will keep trying: {failure}");
             self.last = Some(failure);
         }
-        self.delays.next().unwrap_or(LONGEST_DELAY)
+        let is_slow = std::mem::take(&mut self.is_slow);
+        let delays = if is_slow { &mut self.slow_delays } else { &mut self.delays };
+        delays.next().unwrap_or(LONGEST_DELAY)
     }
 
     pub fn succeeded(&mut self, what: &str) {

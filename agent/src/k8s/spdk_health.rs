@@ -10,8 +10,8 @@ use crate::instances::{Health, Instances, State};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Standing {
     Fine,
-    /// It has just gone, and may be back before the retries run out.
-    Retrying,
+    /// We took it over and await its first answer, or it has just gone and may be back in a moment.
+    Unsure,
     /// It has not answered since the agent started: not started yet, or crashed before that.
     Unseen,
     Trouble {
@@ -24,6 +24,7 @@ impl Standing {
     fn of(health: &Health, is_serving: bool, holds: bool, has_answered: bool) -> Self {
         let trouble = |reason, what| Self::Trouble { reason, what };
         match (health.state, &health.link) {
+            (State::Up, None) => Self::Unsure,
             (State::Up, Some(Link::Stalled)) => trouble("SpdkStalled", "does not answer"),
             (State::Up, _) if !is_serving => trouble("SpdkNotServed", "cannot take calls"),
             (State::Up, _) => Self::Fine,
@@ -32,7 +33,7 @@ impl Standing {
             // With --hold, a crash counts as starting.
             (State::Starting, _) if !holds => Self::Fine,
             (_, Some(Link::Failed { .. })) => trouble("SpdkCrashed", "is gone"),
-            _ => Self::Retrying,
+            _ => Self::Unsure,
         }
     }
 }
@@ -49,7 +50,9 @@ impl SpdkHealth {
             if matches!(health.state, State::Up | State::Crashed) {
                 answered.insert(port);
             }
-            let (is_serving, holds) = (instance.check().is_ok(), instance.spec.hold);
+            // Not `instance.check()`, which may see a later health than this one.
+            let is_serving = health.check().is_ok() && !instance.client.snapshot().is_wedged;
+            let holds = instance.spec.hold;
             (port, Standing::of(&health, is_serving, holds, answered.contains(&port)))
         });
         Self(standings.collect())
@@ -62,7 +65,7 @@ impl SpdkHealth {
             let subject = format!("SPDK on port {port} ");
             match standing {
                 Standing::Fine => {}
-                Standing::Retrying => is_unsure = true,
+                Standing::Unsure => is_unsure = true,
                 Standing::Unseen => {
                     is_unsure |= reported.is_some_and(|text| text.contains(&subject))
                 }
@@ -100,5 +103,17 @@ mod tests {
         // A kill ends the trouble, and a restart of the agent does not.
         assert_eq!(away(State::Stopped, false, true).finding(Some(message)), Finding::Fine);
         assert_eq!(away(State::Stopped, false, false).finding(Some(message)), Finding::Unknown);
+    }
+
+    #[test]
+    fn an_instance_that_was_taken_over_is_unknown_until_it_has_been_asked() {
+        let finding = |state, link| {
+            let health = Health { state, link, port_error: None };
+            SpdkHealth([(4422, Standing::of(&health, false, false, true))].into()).finding(None)
+        };
+        assert_eq!(finding(State::Up, None), Finding::Unknown);
+        assert_eq!(finding(State::Crashed, None), Finding::Unknown);
+        let stalled = finding(State::Up, Some(Link::Stalled));
+        assert!(matches!(stalled, Finding::Trouble { reason: "SpdkStalled", .. }), "{stalled:?}");
     }
 }

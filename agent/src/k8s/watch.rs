@@ -45,17 +45,25 @@ pub async fn follow<K: Watchable>(
 }
 
 /// Runs a watch to its failure, and resets `retry` once it has proved steady.
+///
+/// A right that is not granted within moments takes an admin, so refusals slow `retry` down.
 pub async fn outlast(
     attempt: impl Future<Output = Failure>,
     what: &str,
     retry: &mut Retry,
 ) -> Failure {
     let mut attempt = pin!(attempt);
-    if let Ok(failure) = timeout(STEADY, &mut attempt).await {
-        return failure;
+    let failure = match timeout(STEADY, &mut attempt).await {
+        Ok(failure) => failure,
+        Err(_) => {
+            retry.succeeded(what);
+            attempt.await
+        }
+    };
+    if failure.code == Failure::FORBIDDEN {
+        retry.slow_down();
     }
-    retry.succeeded(what);
-    attempt.await
+    failure
 }
 
 /// Gives `publish` all selected objects after each change, until something fails.
@@ -86,5 +94,25 @@ pub async fn until_failure<K: Watchable>(
         if !is_listing {
             publish(objects.values().cloned().collect());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn seconds_after(code: Option<u16>, retry: &mut Retry) -> u64 {
+        let failure = outlast(async { Failure { code, message: "no".into() } }, "x", retry).await;
+        retry.failed("x", failure).as_secs()
+    }
+
+    #[tokio::test]
+    async fn only_a_forbidden_watch_backs_off_to_minutes() {
+        let (mut retry, mut refusals) = (Retry::default(), Vec::new());
+        for _ in 0..20 {
+            refusals.push(seconds_after(Failure::FORBIDDEN, &mut retry).await);
+            assert!(seconds_after(None, &mut retry).await <= 20);
+        }
+        assert!(refusals[0] == 0 && (300..=600).contains(&refusals[19]), "{refusals:?}");
     }
 }

@@ -117,20 +117,36 @@ spec:
       expression: object.metadata.?labels[?'kubernetes.io/service-name'].orValue('')
     - name: oldOwners
       expression: oldObject.metadata.?ownerReferences.orValue([]).map(o, o.kind + '/' + o.name)
+    - name: oldManager
+      expression: oldObject.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('')
+    # The label of a long name is a hash, which a policy cannot compute. No endpoints may read as null.
+    - name: namesNoOtherNode
+      expression: >-
+        (size(variables.node) > 63 ||
+          oldObject.metadata.?labels[?'storage.simplyblock.io/agent-node'].orValue('') in ['', variables.node]) &&
+        (!has(oldObject.endpoints) || dyn(oldObject.endpoints) == null ||
+          oldObject.endpoints.all(e, e.?nodeName.orValue('') in ['', variables.node]))
   validations:
+    # One that has lost its owner and labels may only be made into what the agent could have created.
     - message: an agent may change only its own Node's EndpointSlices
       reason: Forbidden
       expression: >-
         oldObject == null || variables.oldOwners == ['Node/' + variables.node] ||
-        (variables.oldOwners == [] && variables.node != '' &&
-          oldObject.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') == variables.manager &&
-          oldObject.endpoints.all(e, e.?nodeName.orValue('') == variables.node))
+        (variables.oldOwners == [] && variables.node != '' && variables.namesNoOtherNode &&
+          (variables.oldManager == variables.manager || (variables.oldManager == '' && object != null &&
+            oldObject.metadata.name.startsWith(variables.service + '.'))))
     - message: an agent's EndpointSlice must be owned by its Node, and be labelled as the agent's
       reason: Forbidden
       expression: >-
         object == null ||
         (object.metadata.?ownerReferences.orValue([]).map(o, o.kind + '/' + o.name) == ['Node/' + variables.node] &&
           object.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') == variables.manager)
+    - message: an agent's EndpointSlice must go with its Node, so its owner is a v1 Node and it adds no finalizer
+      reason: Forbidden
+      expression: >-
+        object == null || (object.metadata.?ownerReferences.orValue([]).all(o, o.apiVersion == 'v1') &&
+          (oldObject == null ? size(object.metadata.?finalizers.orValue([])) == 0 :
+            object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])))
     - message: an agent may publish only for the Services of the SPDK proxy and the node API
       reason: Forbidden
       expression: >-
@@ -172,6 +188,10 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    - name: ownHost
+      expression: variables.node.split('.')[0]
+    - name: otherHost
+      expression: params.metadata.name.split('.')[0]
   validations:
     - message: an agent may publish only its Node's InternalIP addresses
       reason: Forbidden
@@ -182,8 +202,16 @@ spec:
     - message: an agent may not publish another Node's host name
       reason: Forbidden
       expression: >-
-        object.endpoints.all(e, e.?hostname.orValue('') == variables.node.split('.')[0] ||
-          e.?hostname.orValue('') != params.metadata.name.split('.')[0])
+        object.endpoints.all(e, e.?hostname.orValue('') == variables.ownHost ||
+          e.?hostname.orValue('') != variables.otherHost)
+    # A further cluster appends up to 4 characters. Where two Nodes' names fit, the longer one has it.
+    - message: an agent may not publish another Node's host name with a cluster's suffix
+      reason: Forbidden
+      expression: >-
+        !object.metadata.name.startsWith('sb-') ||
+        object.endpoints.map(e, e.?hostname.orValue('')).all(host,
+          !host.startsWith(variables.otherHost + '-') || size(host) > size(variables.otherHost) + 4 ||
+          (host.startsWith(variables.ownHost) && size(variables.ownHost) >= size(variables.otherHost)))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -226,6 +254,12 @@ spec:
       expression: >-
         object == null || (object.metadata.name == variables.node &&
           object.metadata.?ownerReferences.orValue([]).map(o, o.kind + '/' + o.name) == ['Node/' + variables.node])
+    - message: an agent's Lease must go with its Node, so its owner is a v1 Node and it adds no finalizer
+      reason: Forbidden
+      expression: >-
+        object == null || (object.metadata.?ownerReferences.orValue([]).all(o, o.apiVersion == 'v1') &&
+          (oldObject == null ? size(object.metadata.?finalizers.orValue([])) == 0 :
+            object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -118,7 +118,8 @@ fn unpack(host: &Host, path: &str) -> Result<Option<String>, Unreadable> {
 /// The host's own value, even if other hosts share it: a clash can only be seen if it is reported.
 pub fn host_nqn(host: &Host) -> (Option<String>, Verdict) {
     let text = match host.read(HOST_NQN) {
-        Ok(text) => text.unwrap_or_default(),
+        Ok(Some(text)) => text,
+        Ok(None) => return (None, missing_nqn(host).into()),
         Err(error) => return (None, Err(error).into()),
     };
     match text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')) {
@@ -126,6 +127,13 @@ pub fn host_nqn(host: &Host) -> (Option<String>, Verdict) {
             (Some(nqn.to_owned()), Verdict::known(true, format!("{HOST_NQN} holds it")))
         }
         Some(_) => (None, Verdict::known(false, format!("{HOST_NQN} holds no valid NQN"))),
-        None => (None, Verdict::known(false, format!("{HOST_NQN} is missing or empty"))),
+        None => (None, Verdict::known(false, format!("{HOST_NQN} is empty"))),
     }
+}
+
+fn missing_nqn(host: &Host) -> Result<Verdict, Unreadable> {
+    if host.list("/etc")?.unwrap_or_default().is_empty() {
+        return Ok(Verdict::unknown("/etc is not mounted"));
+    }
+    Ok(Verdict::known(false, format!("{HOST_NQN} is missing")))
 }

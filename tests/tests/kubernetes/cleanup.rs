@@ -25,6 +25,14 @@ pub fn cleanup_removes_only_what_is_ours(cluster: &Cluster) {
     let refused = cleanup("stays", &[]);
     assert_eq!(refused.code, Some(1));
     assert!(refused.stderr.contains("only its own Node's EndpointSlices"), "{refused:?}");
+    let as_admin = |flags: &[&str]| {
+        let mut command = cluster.sandbox.command(agent_binary());
+        command.args(["cleanup", "--node-name", "leaves", "--namespace", "default"]).args(flags);
+        run(command.arg("--kubeconfig").arg(cluster.admin_kubeconfig()))
+    };
+    let astray = as_admin(&["--labels"]);
+    assert!(astray.code == Some(1) && astray.stderr.contains("namespace default"), "{astray:?}");
+    assert_eq!(as_admin(&["--force", "--dry-run"]).success().lines().count(), 3);
     let plan = cleanup("leaves", &["--dry-run"]).success();
     assert_eq!(plan.lines().count(), 6, "{plan}");
 

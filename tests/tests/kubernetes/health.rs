@@ -38,6 +38,28 @@ pub fn a_crash_shows_in_the_condition_and_not_in_dns(cluster: &Cluster) {
     assert_eq!(worker.condition("Ready")["status"], "True");
 }
 
+pub fn a_slow_spdk_is_no_trouble_in_a_handover_until_it_stalls(cluster: &Cluster) {
+    let worker = cluster.worker("slow");
+    let spdk = spdk_of(cluster, &worker).started();
+    let launch = worker.launch().instance(spdk.socket()).flag("--stall-timeout", "600");
+    let first = launch.clone().start();
+    let condition = worker.await_condition(SPDK_UNREACHABLE, "False");
+
+    spdk.freeze();
+    let _second = launch.clone().spawn();
+    eventually("the first agent stands by", || first.process.log().contains("handed over"));
+    for _ in 0..2 {
+        await_renewal(cluster, &worker);
+    }
+    assert_eq!(worker.condition(SPDK_UNREACHABLE), condition);
+
+    let _impatient = launch.flag("--stall-timeout", "1").spawn();
+    assert_eq!(worker.await_condition(SPDK_UNREACHABLE, "True")["reason"], "SpdkStalled");
+    spdk.thaw();
+    worker.await_condition(SPDK_UNREACHABLE, "False");
+    assert_eq!(count_events(cluster, &worker, "SpdkNotServed"), 0);
+}
+
 pub fn a_broken_configuration_shows_in_its_condition(cluster: &Cluster) {
     let worker = cluster.worker("misconfigured");
     fs::create_dir_all(worker.folder.join("state")).unwrap();

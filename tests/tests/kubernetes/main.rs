@@ -33,7 +33,9 @@ fn workers_side_by_side() {
         restarts::no_restart_costs_a_look_up_or_a_write,
         health::a_crash_shows_in_the_condition_and_not_in_dns,
         restarts::a_handover_writes_nothing_and_the_agent_in_charge_repairs,
+        health::a_slow_spdk_is_no_trouble_in_a_handover_until_it_stalls,
         restarts::at_rest_only_the_lease_is_written,
+        restarts::at_rest_without_the_node_api_no_pod_is_read,
         slices::a_deleted_or_edited_slice_is_repaired,
         slices::the_record_follows_the_node,
         slices::each_address_family_has_its_slice,
@@ -50,6 +52,7 @@ fn workers_side_by_side() {
         permissions::the_policies_pass_the_type_check,
         permissions::a_token_reaches_only_our_part_of_its_own_node,
         permissions::a_token_reaches_only_its_own_records,
+        permissions::like_names_keep_their_own_suffixed_records,
         permissions::a_token_reaches_only_its_own_lease_and_events,
     ]);
 }

@@ -1,7 +1,10 @@
 //! What the shipped RBAC and admission policy let an agent's token do.
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::{AGENT_ACCOUNT, Api, Cluster, PROXY_SERVICE, Worker, paths};
+use spdk_agent_tests::cluster::{
+    AGENT_ACCOUNT, Api, Cluster, NODE_API_SERVICE, PROXY_SERVICE, Worker, paths,
+};
+use spdk_agent_tests::eventually;
 
 use crate::fixtures::*;
 
@@ -10,6 +13,16 @@ fn assert_denied(api: &Api, method: &str, path: &str, body: Value, why: &str) {
     let reply = api.send(method, path, &body);
     assert_eq!(reply.status, 403, "{method} {path} {body}: {reply:?}");
     assert!(reply.message().contains(why), "{method} {path} {body}: {reply:?}");
+}
+
+/// Each of these would keep the garbage collector from taking `object` with its Node.
+fn assert_must_go_with_its_node(api: &Api, method: &str, path: &str, object: &Value) {
+    let mut objects = [(); 2].map(|()| object.clone());
+    objects[0]["metadata"]["finalizers"] = json!(["example.com/stay"]);
+    objects[1]["metadata"]["ownerReferences"][0]["apiVersion"] = "example.com/v1".into();
+    for object in objects {
+        assert_denied(api, method, path, object, "must go with its Node");
+    }
 }
 
 /// Two workers whose agents have published all and stopped, and the API as the first one's agent.
@@ -100,12 +113,32 @@ pub fn a_token_reaches_only_its_own_records(cluster: &Cluster) {
         (slice("database", &own.name, &own.address), "only for the Services"),
         (slice(service, &own.name, &other.address), "only its Node's InternalIP"),
         (slice(service, &other.name, &own.address), "another Node's host name"),
+        (slice(service, &format!("{}-c2", other.name), &own.address), "a cluster's suffix"),
         (ownerless, "must be owned by its Node"),
         (misnamed, "is named <service>.<host>"),
     ] {
         assert_denied(&api, "POST", paths::SLICES, slice, why);
     }
-    api.create(paths::SLICES, slice(service, &own.name, &own.address));
+    let allowed = slice(service, &own.name, &own.address);
+    assert_must_go_with_its_node(&api, "POST", paths::SLICES, &allowed);
+    api.create(paths::SLICES, allowed);
+    api.create(paths::SLICES, slice(service, "chosen-c2", &own.address));
+
+    // One that has lost its owner is not for the taking, while it names another Node.
+    let orphan = slice_path(NODE_API_SERVICE, &other.name);
+    for edit in [
+        json!({"metadata": {"ownerReferences": null}, "endpoints": []}),
+        json!({"metadata": {"labels": null}}),
+    ] {
+        cluster.admin.patch(&orphan, edit);
+        assert_denied(&api, "DELETE", &orphan, Value::Null, "only its own Node's");
+    }
+    let mut seized = slice(NODE_API_SERVICE, &other.name, &own.address);
+    seized["metadata"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| key == "labels" || key == "ownerReferences");
+    assert_denied(&api, "PATCH", &orphan, seized, "another Node's host name");
 
     let moved = json!({"metadata": {"labels": {"kubernetes.io/service-name": "database"}}});
     assert_denied(
@@ -124,6 +157,32 @@ pub fn a_token_reaches_only_its_own_records(cluster: &Cluster) {
     }
 }
 
+pub fn like_names_keep_their_own_suffixed_records(cluster: &Cluster) {
+    let workers = ["like", "like-1", "like-10"].map(|name| cluster.worker(name));
+    let is_allowed = |worker: &Worker, host: &str| {
+        let service = "sb-two-spdk-proxy";
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": worker.name, "uid": "1"});
+        let labels = json!({
+            "kubernetes.io/service-name": service,
+            "endpointslice.kubernetes.io/managed-by": "node-agent.storage.simplyblock.io",
+        });
+        let slice = json!({
+            "metadata": {"name": format!("{service}.{host}"), "labels": labels, "ownerReferences": [owner]},
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": [worker.address], "hostname": host, "nodeName": worker.name}],
+        });
+        let api = cluster.admin.with_token(&worker.token);
+        api.send("POST", &format!("{}?dryRun=All", paths::SLICES), &slice).status == 201
+    };
+    eventually("the policy knows the Nodes", || !is_allowed(&workers[0], "like-10"));
+    for (worker, named) in workers.iter().flat_map(|one| workers.iter().map(move |it| (one, it))) {
+        for host in [named.name.clone(), format!("{}-c2", named.name)] {
+            let is_own = worker.name == named.name;
+            assert_eq!(is_allowed(worker, &host), is_own, "{host} by {}", worker.name);
+        }
+    }
+}
+
 pub fn a_token_reaches_only_its_own_lease_and_events(cluster: &Cluster) {
     let (own, other, api) = pair(cluster, "lease");
     let seize = json!({"spec": {"holderIdentity": own.name}});
@@ -133,6 +192,8 @@ pub fn a_token_reaches_only_its_own_lease_and_events(cluster: &Cluster) {
         cluster.admin.get(&own.lease_path()).unwrap()["metadata"]["ownerReferences"].take();
     let leader = json!({"metadata": {"name": "leader", "ownerReferences": owners}});
     assert_denied(&api, "POST", paths::LEASES, leader, "named after its Node");
+    let patch = json!({"metadata": {"ownerReferences": owners}});
+    assert_must_go_with_its_node(&api, "PATCH", &own.lease_path(), &patch);
 
     let event = |node: &str, component: &str| {
         json!({

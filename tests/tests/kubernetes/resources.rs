@@ -1,8 +1,8 @@
 //! simplyblock's custom resources, whichever version their CRDs store.
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::{Cluster, NAMESPACE, PROXY_SERVICE, paths};
-use spdk_agent_tests::{Agent, eventually};
+use spdk_agent_tests::cluster::{Cluster, NAMESPACE, NODE_API_SERVICE, PROXY_SERVICE, paths};
+use spdk_agent_tests::eventually;
 
 use crate::fixtures::*;
 
@@ -67,12 +67,6 @@ fn set_rules(cluster: &Cluster, role: &str, change: impl FnOnce(&mut Vec<Value>)
     before
 }
 
-fn await_comparison(agent: &Agent) {
-    eventually("the agent has compared its slices", || {
-        agent.metrics().values("spdk_agent_dns_unpublished", &[]) == [0.0]
-    });
-}
-
 pub fn ports_and_names_follow_whichever_version_is_stored(cluster: &Cluster) {
     let worker = cluster.worker(WORKER);
     let ports = |expected: &[u16]| await_ports(cluster, PROXY_SERVICE, "storage", expected);
@@ -100,11 +94,16 @@ pub fn ports_and_names_follow_whichever_version_is_stored(cluster: &Cluster) {
     let role = "namespaces/simplyblock/roles";
     let rules =
         set_rules(cluster, role, |rules| rules.retain(|rule| rule["apiGroups"][0] != GROUP));
+    cluster.admin.delete(&slice_path(NODE_API_SERVICE, "storage"));
+    worker.patch_status(json!({"conditions": [{"type": DNS_UNPUBLISHED, "status": "True"}]}));
     let agent = worker.launch().spawn();
     eventually("the read fails", || agent.process.log().contains("cannot watch storagenodes"));
-    await_comparison(&agent);
+    // A missing sibling comes back, but only the resources can tell that nothing else is missing.
+    await_ports(cluster, NODE_API_SERVICE, "storage", &[5000]);
+    assert_eq!(worker.condition(DNS_UNPUBLISHED)["status"], "True");
     assert_eq!(ports(&[4420, 4422]), slice);
     set_rules(cluster, role, |now| *now = rules);
+    worker.await_condition(DNS_UNPUBLISHED, "False");
 
     let migrated = json!({"spec": {"workerNode": "elsewhere"}});
     cluster.admin.patch(&format!("{}/first", collection("StorageNode", "v1alpha2")), migrated);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use spdk_agent_tests::cluster::{Cluster, NODE_API_SERVICE, PROXY_SERVICE};
-use spdk_agent_tests::{RPC_PORT, eventually};
+use spdk_agent_tests::cluster::{Cluster, NODE_API_SERVICE, PROXY_SERVICE, Worker};
+use spdk_agent_tests::{Launch, RPC_PORT, eventually};
 
 use crate::fixtures::*;
 
@@ -96,11 +96,22 @@ pub fn a_handover_writes_nothing_and_the_agent_in_charge_repairs(cluster: &Clust
 
 pub fn at_rest_only_the_lease_is_written(cluster: &Cluster) {
     let worker = cluster.worker("at-rest");
-    set_kernel(&worker, &["dm_vdo"]);
+    assert_rest(cluster, &worker, worker.launch());
+}
+
+pub fn at_rest_without_the_node_api_no_pod_is_read(cluster: &Cluster) {
+    let worker = cluster.worker("at-rest-without-api");
+    assert_rest(cluster, &worker, worker.launch().switch("--no-node-api"));
+    let requests = worker.requests();
+    assert!(requests.iter().all(|request| request.resource != "pods"), "{requests:#?}");
+}
+
+fn assert_rest(cluster: &Cluster, worker: &Worker, launch: Launch) {
+    set_kernel(worker, &["dm_vdo"]);
     // A probe each 40 ms gives hours' worth of them in half a minute.
-    let _agent = worker.launch().flag("--probe-interval", "40ms").spawn();
-    await_settled(cluster, &worker);
-    await_renewal(cluster, &worker);
+    let _agent = launch.flag("--probe-interval", "40ms").spawn();
+    await_settled(cluster, worker);
+    await_renewal(cluster, worker);
 
     let before = worker.requests().len();
     for minute in 0..2 {
@@ -108,7 +119,7 @@ pub fn at_rest_only_the_lease_is_written(cluster: &Cluster) {
         worker.patch_status(
             json!({"conditions": [{"type": "Ready", "lastHeartbeatTime": heartbeat}]}),
         );
-        await_renewal(cluster, &worker);
+        await_renewal(cluster, worker);
     }
     let requests = worker.requests();
     let at_rest = &requests[before..];

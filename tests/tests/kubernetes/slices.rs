@@ -1,7 +1,6 @@
 //! The worker's DNS records.
 
 use std::net::Ipv6Addr;
-use std::time::{Duration, Instant};
 
 use serde_json::json;
 use spdk_agent_tests::cluster::{Cluster, NODE_API_SERVICE, PROXY_SERVICE, paths};
@@ -27,24 +26,44 @@ pub fn a_deleted_or_edited_slice_is_repaired(cluster: &Cluster) {
             parts.iter().all(|part| slice.pointer(part) == first.pointer(part))
         })
     };
-    // A busy machine may take several attempts. An agent that polled would fail them all.
-    eventually("a deleted slice is back within a second", || {
-        cluster.admin.delete(&path);
-        let deleted = Instant::now();
-        assert_ne!(await_repair()["metadata"]["uid"], first["metadata"]["uid"]);
-        println!("a deleted slice was back after {:?}", deleted.elapsed());
-        deleted.elapsed() < Duration::from_secs(1)
+    // With no read before the deletion and no list after it, only the watch can have told of it.
+    let verbs = || {
+        let requests = worker.requests().into_iter().filter(|it| it.resource == "endpointslices");
+        Vec::from_iter(requests.map(|request| request.verb))
+    };
+    eventually("the agent leaves its slices alone", || {
+        let before = verbs();
+        await_renewal(cluster, &worker);
+        await_renewal(cluster, &worker);
+        verbs() == before
     });
+    let before = verbs().len();
+    cluster.admin.delete(&path);
+    assert_ne!(await_repair()["metadata"]["uid"], first["metadata"]["uid"]);
+    let repair = verbs().split_off(before);
+    assert!(repair.iter().filter(|verb| *verb != "get").eq(["create"]), "{repair:?}");
 
+    let bare = json!({"ownerReferences": null, "labels": null});
     for edit in [
         json!({"endpoints": [{"addresses": ["198.51.100.250"], "conditions": {"ready": false}}]}),
         json!({"endpoints": [], "ports": [{"name": "other", "port": 1}]}),
         json!({"metadata": {"labels": null}}),
         json!({"metadata": {"ownerReferences": null}}),
+        json!({"metadata": {"ownerReferences": null}, "endpoints": []}),
+        json!({"metadata": bare}),
+        json!({"metadata": bare, "endpoints": [{"addresses": ["198.51.100.250"]}]}),
     ] {
         cluster.admin.patch(&path, edit);
         await_repair();
     }
+
+    let theirs = json!([{"addresses": ["198.51.100.250"], "nodeName": "another"}]);
+    let edited = cluster.admin.patch(&path, json!({"metadata": bare, "endpoints": theirs}));
+    let condition = worker.await_condition(DNS_UNPUBLISHED, "True");
+    assert!(condition["message"].as_str().unwrap().contains("delete it"), "{condition}");
+    assert_eq!(cluster.admin.get(&path).unwrap(), edited);
+    cluster.admin.delete(&path);
+    await_repair();
     await_record(cluster, &worker);
 }
 

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::DnsSettings;
 use super::plan::{self, Records};
-use super::record::{Family, Name, Record, belongs_to, is_intact};
+use super::record::{Family, Name, Record, belongs_to, is_abandoned, is_intact};
 use crate::health::Finding;
 use crate::k8s::events::Note;
 use crate::k8s::keeper::{Context, Keeper, Pass};
@@ -21,7 +21,7 @@ use crate::k8s::node::internal_addresses;
 use crate::k8s::request::{Failure, patch_params, post_params, send};
 use crate::k8s::view::View;
 
-/// How long a worker's first records wait for the custom resources, which may name other Services.
+/// How long missing records wait for the custom resources, which may name other Services.
 const RESOURCE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Why a record is not as it should be.
@@ -63,6 +63,16 @@ impl Obstacle {
     }
 }
 
+/// What a plan rests on.
+#[derive(Clone, Copy)]
+enum Basis {
+    Resources,
+    /// Only the slices that exist. The custom resources have this much longer to arrive.
+    Waiting(Duration),
+    /// Those slices, and the usual names.
+    Guess,
+}
+
 pub struct SliceKeeper<'a> {
     settings: &'a DnsSettings,
     /// The last plan, from which a deleted slice gets its ports back.
@@ -77,22 +87,40 @@ impl<'a> SliceKeeper<'a> {
         Self { settings, planned, patient_until: None, checked_for_rivals }
     }
 
-    /// Plans the records, or says how much longer to wait for the custom resources.
-    fn plan(&mut self, view: &View, found: &Records) -> Result<(), Duration> {
+    fn plan(&mut self, view: &View, found: &Records) -> Basis {
         let mut published = found.clone();
         published.extend(self.planned.clone());
         let (settings, instances) = (self.settings, &view.instance_ports);
-        self.planned = match view.storage.memberships() {
-            Some(all) => plan::for_memberships(settings, &all, instances, &published),
-            None => {
-                let end = *self.patient_until.get_or_insert(Instant::now() + RESOURCE_PATIENCE);
-                if published.is_empty() && Instant::now() < end {
-                    return Err(end.duration_since(Instant::now()));
-                }
-                plan::in_the_dark(settings, instances, &published)
-            }
-        };
-        Ok(())
+        if let Some(all) = view.storage.memberships() {
+            self.planned = plan::for_memberships(settings, &all, instances, &published);
+            return Basis::Resources;
+        }
+        let end = *self.patient_until.get_or_insert(Instant::now() + RESOURCE_PATIENCE);
+        let rest = end.saturating_duration_since(Instant::now());
+        if rest.is_zero() {
+            published = plan::with_usual_names(settings, &published);
+        }
+        self.planned = plan::in_the_dark(instances, &published);
+        if rest.is_zero() { Basis::Guess } else { Basis::Waiting(rest) }
+    }
+
+    /// A record that is missing, and whose name we cannot guess.
+    fn gap(&self) -> Option<Obstacle> {
+        let name = plan::without_sibling(self.settings, &self.planned).pop()?;
+        let message = format!(
+            "only {name} is published, and the custom resources that name its other Service cannot be read"
+        );
+        Some(Obstacle::Lasting { reason: "ResourcesUnknown", message })
+    }
+}
+
+/// What to report in place of `last`, unless that should stand.
+fn finding(obstacles: &[Obstacle], basis: Basis, last: &Finding) -> Option<Finding> {
+    match (obstacles, basis, last) {
+        // The resources may call for more records. Only trouble that we raised is ours to end.
+        ([], Basis::Waiting(_) | Basis::Guess, Finding::Unknown) => Some(Finding::Unknown),
+        ([], ..) => Some(Finding::Fine),
+        _ => obstacles.iter().find_map(Obstacle::finding),
     }
 }
 
@@ -113,16 +141,14 @@ impl Keeper for SliceKeeper<'_> {
             records.insert(name.clone(), Record::from_slice(slice));
             targets.insert((name, family));
         }
-        if let Err(wait) = self.plan(view, &records) {
-            return Ok(Pass::Due(wait));
-        }
+        let basis = self.plan(view, &records);
         records.extend(self.planned.clone());
         for family in internal_addresses(node).map(Family::of) {
             targets.extend(self.planned.keys().map(|name| (name.clone(), family)));
         }
 
         let (mut notes, mut obstacles, mut in_place) = (Vec::new(), Vec::new(), Vec::new());
-        if targets.is_empty() {
+        if targets.is_empty() && !self.planned.is_empty() {
             let message = "the Node has no InternalIP address".into();
             obstacles.push(Obstacle::Lasting { reason: "NoAddress", message });
         }
@@ -143,12 +169,18 @@ impl Keeper for SliceKeeper<'_> {
             }
         }
 
-        let trouble = obstacles.iter().find_map(Obstacle::finding);
-        if let Some(finding) = trouble.or(obstacles.is_empty().then_some(Finding::Fine)) {
+        if let Basis::Guess = basis {
+            obstacles.extend(self.gap());
+        }
+        if let Some(finding) = finding(&obstacles, basis, &view.dns) {
             context.tally.set_dns(finding.clone());
             context.view.set(|view| &mut view.dns, finding);
         }
-        let pass = if notes.is_empty() { Pass::Idle } else { Pass::Wrote };
+        let pass = match basis {
+            _ if !notes.is_empty() => Pass::Wrote,
+            Basis::Waiting(rest) => Pass::Due(rest),
+            Basis::Resources | Basis::Guess => Pass::Idle,
+        };
         context.announce(node, notes);
         for (name, address) in in_place {
             if self.checked_for_rivals.insert((name.clone(), address)) {
@@ -190,11 +222,14 @@ async fn publish(
         context.write(SliceKeeper::OBJECTS, api.create(&post_params(), &wanted)).await?;
         return Ok(true);
     };
-    if !belongs_to(&found, &context.worker.name) {
-        let owner = found.owner_references().first();
-        let owner = owner.map_or("someone else".into(), |it| format!("{} {}", it.kind, it.name));
+    let node = &context.worker.name;
+    if !belongs_to(&found, node) && !is_abandoned(&found, node) {
+        let whose = match found.owner_references().first() {
+            Some(owner) => format!("belongs to {} {};", owner.kind, owner.name),
+            None => "has no owner, but names another Node or manager; delete it, or".into(),
+        };
         return Err(Obstacle::Collision(format!(
-            "the EndpointSlice {name} belongs to {owner}; give this worker another --hostname"
+            "the EndpointSlice {name} {whose} give this worker another --hostname"
         )));
     }
     if is_intact(&found, &wanted) {

@@ -42,15 +42,7 @@ pub fn for_memberships(
 }
 
 /// The records while the custom resources are unknown: all that there is stays, and only gains.
-pub fn in_the_dark(
-    settings: &DnsSettings,
-    instances: &BTreeSet<u16>,
-    published: &Records,
-) -> Records {
-    if published.is_empty() {
-        let usual = [(WorkloadNames::default(), Ports::default())].into();
-        return for_memberships(settings, &usual, instances, published);
-    }
+pub fn in_the_dark(instances: &BTreeSet<u16>, published: &Records) -> Records {
     let listed: BTreeSet<u16> =
         published.values().flat_map(|record| record.rpc_ports.iter().copied()).collect();
     let mut records = published.clone();
@@ -59,6 +51,35 @@ pub fn in_the_dark(
         record.rpc_ports.extend(instances - &listed);
     }
     records
+}
+
+/// Adds the records that are evidently missing, as far as their names are the usual ones.
+pub fn with_usual_names(settings: &DnsSettings, published: &Records) -> Records {
+    let mut records = published.clone();
+    let (proxy, node_api) = (&settings.proxy_service, &settings.node_api_service);
+    if !records.keys().any(|name| name.host.starts_with(&settings.host)) {
+        let name = Name { service: proxy.clone(), host: settings.host.clone() };
+        records.insert(name, Record::default());
+    }
+    for Name { service, host } in without_sibling(settings, &records) {
+        if service == *proxy {
+            let name = Name { service: node_api.clone(), host };
+            records.entry(name).or_default().api_port = settings.node_api_port;
+        } else if service == *node_api {
+            records.entry(Name { service: proxy.clone(), host }).or_default();
+        }
+    }
+    records
+}
+
+/// A host name has a record for the proxy, and one for the node API unless that is off.
+pub fn without_sibling(settings: &DnsSettings, records: &Records) -> Vec<Name> {
+    let is_alone = |name: &Name| records.keys().filter(|it| it.host == name.host).count() == 1;
+    let lone = records.iter().filter(|(name, record)| {
+        let needs_one = settings.node_api_port.is_some() || record.api_port.is_some();
+        needs_one && name.host.starts_with(&settings.host) && is_alone(name)
+    });
+    lone.map(|(name, _)| name.clone()).collect()
 }
 
 #[cfg(test)]
@@ -98,8 +119,25 @@ mod tests {
     #[test]
     fn unknown_resources_change_nothing_but_for_a_new_instance() {
         let old = step(&Records::new(), &[4422], &[Some(4422), Some(4420)]);
-        assert_eq!(in_the_dark(&settings(), &[4422].into(), &old), old);
-        assert_eq!(ports(&in_the_dark(&settings(), &[4424].into(), &old)), [4420, 4422, 4424]);
-        assert_eq!(ports(&in_the_dark(&settings(), &[4424].into(), &Records::new())), [4424]);
+        assert_eq!(in_the_dark(&[4422].into(), &old), old);
+        assert_eq!(ports(&in_the_dark(&[4424].into(), &old)), [4420, 4422, 4424]);
+        let first = with_usual_names(&settings(), &Records::new());
+        assert_eq!(ports(&in_the_dark(&[4424].into(), &first)), [4424]);
+    }
+
+    #[test]
+    fn a_missing_sibling_is_added_if_its_name_is_the_usual_one() {
+        let settings = DnsSettings { node_api_port: Some(5000), ..settings() };
+        let both = with_usual_names(&settings, &Records::new());
+        assert_eq!(Vec::from_iter(both.keys().map(Name::to_string)), ["w1.api", "w1.proxy"]);
+        for one in both.clone() {
+            assert_eq!(with_usual_names(&settings, &[one].into()), both);
+        }
+        assert_eq!(without_sibling(&settings, &both), []);
+
+        let name = Name { service: "sb-two-spdk-proxy".into(), host: "w1-c2".into() };
+        let unusual = Records::from([(name.clone(), Record::default())]);
+        assert_eq!(with_usual_names(&settings, &unusual), unusual);
+        assert_eq!(without_sibling(&settings, &unusual), [name]);
     }
 }

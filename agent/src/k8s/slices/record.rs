@@ -136,10 +136,20 @@ pub fn is_intact(found: &EndpointSlice, wanted: &EndpointSlice) -> bool {
 pub fn belongs_to(slice: &EndpointSlice, node: &str) -> bool {
     match slice.owner_references() {
         [] => {
-            let manager = slice.labels().get(names::SLICE_MANAGER_LABEL);
-            manager.is_some_and(|manager| manager == names::MANAGER)
-                && slice.endpoints.iter().all(|end| end.node_name.as_deref() == Some(node))
+            let has_label = |key| slice.labels().contains_key(key);
+            let names_a_node = has_label(names::NODE_LABEL)
+                || slice.endpoints.iter().any(|end| end.node_name.is_some());
+            is_abandoned(slice, node) && has_label(names::SLICE_MANAGER_LABEL) && names_a_node
         }
         owners => owners.iter().any(|owner| is_node(owner, node)),
     }
+}
+
+/// Whether `slice` has no owner, and names no other Node or manager, as after `kubectl replace`.
+pub fn is_abandoned(slice: &EndpointSlice, node: &str) -> bool {
+    let allows = |found: Option<&String>, ours: &str| found.is_none_or(|found| found == ours);
+    slice.owner_references().is_empty()
+        && allows(slice.labels().get(names::SLICE_MANAGER_LABEL), names::MANAGER)
+        && allows(slice.labels().get(names::NODE_LABEL), &names::label_value(node))
+        && slice.endpoints.iter().all(|end| allows(end.node_name.as_ref(), node))
 }

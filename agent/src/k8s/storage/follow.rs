@@ -97,12 +97,10 @@ async fn follow_definition(client: Client, name: &str, out: &Sender<Definition>)
             set(found.first().map_or(Definition::Missing, Definition::of));
         });
         let failure = watch::outlast(attempt, &what, &mut retry).await;
-        let is_forbidden = failure.code == Failure::FORBIDDEN;
-        let delay = retry.failed(&what, failure);
-        if is_forbidden {
+        if failure.code == Failure::FORBIDDEN {
             set(Definition::Forbidden);
         }
-        sleep(if is_forbidden { BLIND_INTERVAL + delay } else { delay }).await;
+        sleep(retry.failed(&what, failure)).await;
     }
 }
 
