@@ -55,6 +55,7 @@ pub async fn bind_to_spdk(worker: &Worker, Drive { device_pci: address }: Drive)
         let options = BindOptions { companions, ..machine.binding.clone() };
         machine.drives.bind_to_spdk(address, claim, &options).map(drop).map_err(classify)
     };
+    let _work = worker.pods.begin_work_on(address);
     in_turn(worker, address, bind).await.map_err(Error::into_raised)
 }
 
@@ -132,6 +133,7 @@ async fn unless_held(
     work: impl FnOnce(&Machine) -> Result<(), Error> + Send + 'static,
 ) -> Answer {
     let _turn = worker.drive_turns.take(address).await;
+    let _work = worker.pods.begin_work_on(address);
     processes::ensure_no_instance_has(worker, address).await?;
     worker.blocking(work).await.map(|()| DONE)
 }

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::answer::{Answer, Error};
 use super::arguments::Number;
 use super::worker::Worker;
+use crate::pods::process::{has_socket_argument, ids};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -69,8 +70,7 @@ fn find(host: &Host, port: u16, socket: Option<&Path>) -> Result<Option<u32>, Un
     let mut found =
         Vec::from_iter(pids.clone().filter(|pid| lock.is_some_and(|it| holds(host, *pid, it))));
     if found.is_empty() {
-        let socket = format!("/spdk_{port}/spdk.sock");
-        found.extend(pids.filter(|pid| has_socket_argument(host, *pid, &socket)));
+        found.extend(pids.filter(|pid| has_socket_argument(host, *pid, port)));
     }
     // Of SPDK and the `sudo` or shell that started it, SPDK has the most threads.
     Ok(found.into_iter().max_by_key(|pid| threads(host, *pid).len()))
@@ -88,12 +88,6 @@ fn identity(file: &Path) -> Option<(u64, u64)> {
     file.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
-fn has_socket_argument(host: &Host, pid: u32, socket: &str) -> bool {
-    let line = host.read(format!("/proc/{pid}/cmdline")).ok().flatten().unwrap_or_default();
-    // That flag is an agent's, perhaps our own.
-    !line.contains("--spdk-socket") && line.split('\0').any(|word| word.ends_with(socket))
-}
-
 /// A thread that ends while we look is left out.
 fn threads(host: &Host, pid: u32) -> BTreeMap<u32, Thread> {
     let thread = |tid| {
@@ -101,10 +95,6 @@ fn threads(host: &Host, pid: u32) -> BTreeMap<u32, Thread> {
         Some((tid, parse(&read("stat")?, read("wchan").unwrap_or_default())?))
     };
     ids(host, &format!("/proc/{pid}/task")).into_iter().flatten().filter_map(thread).collect()
-}
-
-fn ids(host: &Host, folder: &str) -> Result<Vec<u32>, Unreadable> {
-    Ok(host.list(folder)?.iter().flatten().filter_map(|name| name.parse().ok()).collect())
 }
 
 fn parse(stat: &str, wchan: String) -> Option<Thread> {

@@ -25,7 +25,11 @@ impl Tenant {
         Self { port: pod.port, is_live: pod.is_live(), cluster, drives }
     }
 
-    pub fn of_record(Record { launch, .. }: &Record, is_live: bool) -> Self {
+    pub fn of_record(record: &Record, is_live: bool) -> Self {
+        Self::of_launch(&record.launch, is_live)
+    }
+
+    pub fn of_launch(launch: &Launch, is_live: bool) -> Self {
         let (cluster, drives) = (launch.cluster.clone(), launch.drives.clone());
         Self { port: launch.port(), is_live, cluster, drives }
     }

@@ -1,7 +1,7 @@
 //! A kill. The control plane wipes drives once it has succeeded, so it succeeds only on proof.
 //!
-//! Neither witness is enough alone. A pod can be deleted by force while its SPDK runs on, and SPDK
-//! has its lock neither early in its start nor late in a clean shutdown.
+//! No witness is enough alone. A pod can be deleted by force while its SPDK runs on. SPDK has its
+//! lock neither early in its start nor late in a clean shutdown. And /proc shows only the present.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use super::record::Stage;
 use super::{Error, Phase, Pods, Sighting};
 use crate::k8s::spdk_pod::GRACE_SECONDS;
 
-/// Less than a kill's caller waits, so that it is told the cause.
-pub(super) const PATIENCE: Duration = Duration::from_secs(8);
 /// By now a kubelet that works has sent SIGKILL.
 const KUBELET_PATIENCE: Duration = Duration::from_secs(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Pods {
+    /// Only an error ends it before `patience`: the control plane repeats a call that times out,
+    /// but gives up at a 500.
     pub(super) async fn carry_out_kill(
         &self,
         port: u16,
@@ -36,7 +36,8 @@ impl Pods {
             )));
         }
 
-        let mut pods = self.pods_of(port, cluster).await?;
+        let (mut pods, strangers) = self.pods_on(port, cluster).await?;
+        let are_processes_anothers = is_anothers || strangers.iter().any(Sighting::is_live);
         for pod in &pods {
             self.delete(pod, GRACE_SECONDS).await?;
         }
@@ -51,7 +52,18 @@ impl Pods {
         }
 
         loop {
-            let (is_dead, is_kubelet_late) = (is_dead().await, began.elapsed() >= KUBELET_PATIENCE);
+            let sign_of_life = if !is_dead().await {
+                Some(format!("the SPDK on port {port} still has its socket or its lock"))
+            } else if are_processes_anothers {
+                None
+            } else {
+                let process = self.process_on(port).await.map(|pid| {
+                    pid.map(|pid| format!("process {pid} of the SPDK on port {port} still runs"))
+                });
+                process.unwrap_or_else(|unknown| Some(unknown.to_string()))
+            };
+            let (is_dead, is_kubelet_late) =
+                (sign_of_life.is_none(), began.elapsed() >= KUBELET_PATIENCE);
             if is_dead && pods.is_empty() {
                 return Ok(());
             }
@@ -63,22 +75,26 @@ impl Pods {
                 }
             }
             if began.elapsed() >= patience {
-                return Err(Error::Fault(match pods.first() {
-                    Some(pod) if is_dead => format!("the kubelet has not stopped pod {}", pod.name),
-                    _ => format!("the SPDK on port {port} still has its socket or its lock"),
-                }));
+                let late =
+                    pods.first().map(|it| format!("the kubelet has not stopped pod {}", it.name));
+                return Err(Error::Fault(sign_of_life.or(late).unwrap_or_default()));
             }
             sleep(POLL_INTERVAL).await;
             if !pods.is_empty() {
-                pods = self.pods_of(port, cluster).await?;
+                (pods, _) = self.pods_on(port, cluster).await?;
             }
         }
     }
 
-    async fn pods_of(&self, port: u16, cluster: Option<&str>) -> Result<Vec<Sighting>, Error> {
-        let Some(api) = &self.api else { return Ok(Vec::new()) };
-        let pods = api.list().await?.into_iter();
-        Ok(pods.filter(|pod| pod.is_instance(port, cluster)).collect())
+    /// The pods on `port`: those of `cluster`, and the others.
+    async fn pods_on(
+        &self,
+        port: u16,
+        cluster: Option<&str>,
+    ) -> Result<(Vec<Sighting>, Vec<Sighting>), Error> {
+        let Some(api) = &self.api else { return Ok((Vec::new(), Vec::new())) };
+        let pods = api.list().await?.into_iter().filter(|pod| pod.port == port);
+        Ok(pods.partition(|pod| pod.is_instance(port, cluster)))
     }
 
     async fn delete(&self, pod: &Sighting, grace_seconds: u32) -> Result<(), Error> {
@@ -88,13 +104,13 @@ impl Pods {
     }
 }
 
-/// Whether a free lock proves that no SPDK is in `pod`, although the kubelet has not said so.
+/// Whether a free lock and no process prove `pod` empty, although the kubelet has not said so.
 ///
-/// It does not while SPDK may be booting, nor for simplyblock's own pods, whose lock we cannot see.
+/// They do not while SPDK may be booting, nor for simplyblock's own pods, whose lock we cannot see.
 fn can_do_without_kubelet(pod: &Sighting, has_answered: bool) -> bool {
     match pod.phase {
         Phase::Ended => true,
-        Phase::Pending => pod.start_id.is_some(),
+        Phase::Pending => pod.start_id.is_some() && !pod.has_container,
         Phase::Running => has_answered,
     }
 }

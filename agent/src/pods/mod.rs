@@ -1,16 +1,19 @@
 //! Instances that run in pods: starting them, killing them, and following what becomes of them.
 //!
-//! Three witnesses tell of an instance: our record of it, its pod, and SPDK's own socket and lock.
-//! Pods of simplyblock's own making have only the second.
+//! Four witnesses tell of an instance: our record of it, SPDK's own socket and lock, its pod, and
+//! its processes. Pods of simplyblock's own making have only the last two.
 
 mod admission;
+mod drive_work;
 mod follow;
 mod hugepages;
 mod kill;
 mod kubelet;
 mod operations;
+pub mod process;
 mod record;
 mod request;
+mod resources;
 mod roster;
 mod settings;
 mod sighting;
@@ -24,12 +27,13 @@ use std::time::{Duration, SystemTime};
 use probes::PciAddress;
 pub use request::{Launch, StartRequest};
 pub use settings::PodSettings;
-pub use sighting::{NodeRoom, Phase, Sighting};
+pub use sighting::{Amounts, NodeRoom, Phase, Sighting};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use self::follow::Watched;
 use self::operations::Operations;
+use self::record::Stage;
 use self::roster::Roster;
 use crate::app::App;
 use crate::host::HostSettings;
@@ -79,6 +83,8 @@ pub struct Pods {
     operations: Operations,
     /// Starts share the slots, drives, hugepages and kubelet, so they take turns.
     starting: Arc<Mutex<()>>,
+    /// The drives on which an operation is under way.
+    busy_drives: watch::Sender<Vec<PciAddress>>,
 }
 
 impl Pods {
@@ -98,6 +104,7 @@ impl Pods {
             roster: Arc::new(Roster::restore(app, host)),
             operations: Operations::new(app.gate.clone()),
             starting: Arc::default(),
+            busy_drives: watch::Sender::default(),
         };
         app.while_in_charge(pods.clone().follow());
         pods
@@ -120,10 +127,9 @@ impl Pods {
     /// Ends the instance's SPDK. It succeeds only once that is dead, and its drives are free.
     pub async fn kill(&self, port: u16, cluster_id: Option<&str>) -> Result<(), Error> {
         let (pods, cluster) = (self.clone(), cluster_tag(cluster_id)?);
-        let wanted = cluster.clone();
-        let work =
-            async move { pods.carry_out_kill(port, wanted.as_deref(), kill::PATIENCE).await };
-        self.operations.kill(port, cluster, work).await
+        let (wanted, patience) = (cluster.clone(), self.settings.kill_timeout);
+        let work = async move { pods.carry_out_kill(port, wanted.as_deref(), patience).await };
+        self.operations.kill(port, cluster, patience, work).await
     }
 
     /// Whether the instance's SPDK runs, or is booting. An error means that we cannot tell.
@@ -140,11 +146,24 @@ impl Pods {
         if record.as_ref().is_some_and(|record| record.has_answered) {
             is_dead = spdk_client::is_provably_dead(&self.socket(port)).await;
         }
-        watched.is_up(port, cluster.as_deref(), record.as_ref(), is_dead).map_err(Error::Fault)
+        let is_up = watched.is_up(port, cluster.as_deref(), record.as_ref(), is_dead);
+        if is_up.map_err(Error::Fault)? {
+            return Ok(true);
+        }
+        let is_pod_gone = match &watched.pods {
+            Some(pods) => !pods.iter().any(|pod| pod.port == port && pod.is_live()),
+            None => record.is_some_and(|record| record.stage == Stage::Killed),
+        };
+        // SPDK outlives a pod that was deleted by force.
+        Ok(is_pod_gone && !is_anothers && self.process_on(port).await?.is_some())
     }
 
-    /// The port of the live instance that has the drive. An error means that we cannot tell.
+    /// The port of the live or starting instance that has the drive. An error means that we cannot tell.
     pub async fn user_of(&self, drive: PciAddress) -> Result<Option<u16>, Error> {
+        // First, since a start that ends meanwhile has left a pod for the list.
+        if let Some(port) = self.operations.starter_of(drive) {
+            return Ok(Some(port));
+        }
         // The watch may not have heard yet of a start or a kill that has just been answered.
         let listed = match &self.api {
             Some(api) => timeout(GLANCE, api.list()).await.ok().and_then(Result::ok),

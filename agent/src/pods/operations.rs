@@ -9,15 +9,17 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use probes::PciAddress;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::admission::Tenant;
 use super::{Error, Launch};
 use crate::daemon::Gate;
 
-/// Just below the 10 s that the control plane waits for a kill. The kill itself goes on.
-const KILL_ANSWER_TIME: Duration = Duration::from_secs(9);
-/// Well below the 300 s that it waits for a start.
+/// Lets a kill that runs out of patience name the cause itself.
+const KILL_MARGIN: Duration = Duration::from_secs(1);
+/// Well below the 300 s that the control plane waits for a start.
 const START_ANSWER_TIME: Duration = Duration::from_secs(270);
 
 type Outcome<T> = Shared<BoxFuture<'static, Result<T, Error>>>;
@@ -82,11 +84,19 @@ impl Operations {
         answer_within(START_ANSWER_TIME, "start", outcome).await
     }
 
+    /// The port of a start that is under way, and names `drive`.
+    pub fn starter_of(&self, drive: PciAddress) -> Option<u16> {
+        let lanes = self.lanes.lock();
+        let mut launches = lanes.values().filter_map(|lane| Some(&lane.start.as_ref()?.launch));
+        launches.find(|launch| Tenant::of_launch(launch, true).has(drive)).map(Launch::port)
+    }
+
     /// Calls the instance's start off, and runs `work`, or joins the same kill.
     pub async fn kill(
         &self,
         port: u16,
         cluster: Option<String>,
+        patience: Duration,
         work: impl Future<Output = Result<(), Error>> + Send + 'static,
     ) -> Result<(), Error> {
         let outcome = {
@@ -104,7 +114,7 @@ impl Operations {
                 outcome
             })
         };
-        answer_within(KILL_ANSWER_TIME, "kill", outcome).await
+        answer_within(patience + KILL_MARGIN, "kill", outcome).await
     }
 
     /// Runs `work` after all that came before it, and then lets `leave` take it off the lane.

@@ -97,6 +97,7 @@ pub(super) mod tests {
             drives: record.launch.drives.clone(),
             hugepage_bytes: 0,
             phase,
+            has_container: phase != Phase::Pending,
             is_deleted: false,
         }
     }

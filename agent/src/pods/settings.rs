@@ -1,6 +1,7 @@
 //! What may be started, and how its pod differs from the usual one.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use probes::memory::Hugepages;
 
@@ -40,6 +41,9 @@ const HOST_STATE_DIR: Setting = Setting::value(
     "DIR",
     "The host's path of --state-dir, if the agent's container has it elsewhere",
 );
+const KILL_TIMEOUT: Setting =
+    Setting::value("kill-timeout", "TIME", "How long a kill waits for proof that SPDK is dead")
+        .default("40");
 const RESTART_KUBELET: Setting = Setting::switch(
     "restart-kubelet",
     "Restart the kubelet through systemd when it has to learn of new hugepages",
@@ -69,6 +73,7 @@ pub struct PodSettings {
     pub service_account: String,
     pub host_run_dir: Option<PathBuf>,
     pub host_state_dir: Option<PathBuf>,
+    pub kill_timeout: Duration,
     /// `None` unless we may restart the kubelet.
     pub kubelet_units: Option<Vec<String>>,
     pub cpu_topology: bool,
@@ -108,6 +113,7 @@ impl Settings for PodSettings {
             service_account: sources.get::<DnsLabel>(&SERVICE_ACCOUNT).0,
             host_run_dir: sources.optional(&HOST_RUN_DIR).map(|Absolute(path)| path),
             host_state_dir: sources.optional(&HOST_STATE_DIR).map(|Absolute(path)| path),
+            kill_timeout: sources.get(&KILL_TIMEOUT),
             kubelet_units: may_restart.then(|| units.into_iter().map(|it| it.0).collect()),
             cpu_topology,
             unsupported,

@@ -1,6 +1,11 @@
 //! What Kubernetes tells us, in our own terms.
 
+use std::collections::BTreeMap;
+
 use probes::PciAddress;
+
+/// Resources by their names in Kubernetes, in thousandths of their units.
+pub type Amounts = BTreeMap<String, u64>;
 
 /// An SPDK pod on this worker, ours or of simplyblock's own making.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,6 +20,8 @@ pub struct Sighting {
     pub drives: Vec<PciAddress>,
     pub hugepage_bytes: u64,
     pub phase: Phase,
+    /// Whether the kubelet has told of a container for SPDK, which may run while the pod is pending.
+    pub has_container: bool,
     pub is_deleted: bool,
 }
 
@@ -50,4 +57,8 @@ pub struct NodeRoom {
     pub hugepages_allocatable: u64,
     /// Those that other pods have.
     pub hugepages_taken: u64,
+    /// All that it offers to pods.
+    pub allocatable: Amounts,
+    /// What other pods ask for.
+    pub taken: Amounts,
 }

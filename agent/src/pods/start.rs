@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::{self, Tenant};
 use super::record::Record;
 use super::roster::socket_folder;
-use super::{Error, Launch, NodeRoom, Pods, Sighting, blocking};
+use super::{Error, Launch, NodeRoom, Pods, Sighting, blocking, resources};
 use crate::devices::{Claim, Drives, Refusal, Target};
 use crate::http::Ports;
 use crate::instances::{SocketPath, State};
@@ -49,6 +49,7 @@ impl Pods {
     ) -> Result<String, Error> {
         let port = launch.port();
         let preparing = timeout(PREPARATION_TIME, async {
+            self.await_idle_drives(&launch).await?;
             let turn = self.starting.lock().await;
             Ok::<_, Error>((self.prepare(api, &launch).await?, turn))
         });
@@ -66,11 +67,12 @@ impl Pods {
         check_unheld(&launch)?;
         let (record, earlier) = (Record::new(launch), self.roster.record(port));
         let blueprint = self.blueprint(&record, hostname).await?;
+        // Before the pod can exist: a record that is left would let its port skip the slot count.
+        displaced.into_iter().for_each(|port| self.roster.forget(port));
+        self.roster.save().await?;
         self.roster.add(record.clone()).await?;
         let created = api.create(&blueprint).await;
-        if created.is_ok() {
-            displaced.into_iter().for_each(|port| self.roster.forget(port));
-        } else if earlier.is_none() && created.as_ref().is_err_and(is_refusal) {
+        if earlier.is_none() && created.as_ref().is_err_and(is_refusal) {
             self.roster.forget(port);
         }
         if let Err(error) = self.roster.save().await {
@@ -105,6 +107,8 @@ impl Pods {
         let trial = self.blueprint(&Record::new(launch.clone()), hostname.clone()).await?;
         api.try_out(&trial).await.map_err(unmade)?;
         self.provide_hugepages(api, launch, config, &pods, &room).await?;
+        // Last, since a kubelet that restarts counts its memory and its devices anew.
+        resources::await_room(api, port, &api.needs(&trial)).await?;
         Ok(Plan::Create { hostname, displaced: admission::displaced(launch, &tenants, slots) })
     }
 

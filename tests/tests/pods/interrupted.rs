@@ -14,7 +14,7 @@ use spdk_agent_tests::kubelet::StandIn;
 use spdk_agent_tests::snode::Snode;
 use spdk_agent_tests::{eventually, wait_for};
 
-use crate::rig::{PORT, Rig, version};
+use crate::rig::{PORT, Rig, drive, version};
 
 /// Carries the agent's requests to the API server, and kills it as the chosen one passes.
 ///
@@ -97,4 +97,16 @@ pub fn a_retry_mends_a_start_that_was_cut_off(cluster: &Cluster) {
         let files = || rig.path("state/instances").read_dir().expect("the store").count();
         eventually("no draft is left", || files() == 1);
     }
+}
+
+pub fn a_displaced_instance_is_forgotten_whatever_becomes_of_the_pod(cluster: &Cluster) {
+    let (rig, _kubelet, _agent) = Rig::running(cluster, "displaced");
+    rig.start(PORT);
+    rig.kill(PORT);
+    rig.await_stored(PORT, "stage", "killed");
+    // A name that is taken passes the dry run, and fails the real one.
+    rig.create_foreign_pod(PORT + 2, "elsewhere");
+    let reply = rig.start_with(PORT + 2, json!({"ssd_pcie": [drive(PORT)]}));
+    reply.assert_failed(200, "cannot create the pod");
+    assert!(!rig.path(&format!("state/instances/{PORT}.json")).exists());
 }

@@ -2,10 +2,11 @@
 
 use std::net::TcpListener;
 use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
-use spdk_agent_tests::cluster::{Cluster, paths};
-use spdk_agent_tests::kubelet::Pace;
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::kubelet::{Pace, StandIn};
 use spdk_agent_tests::{Spdk, eventually};
 
 use crate::rig::{PORT, Rig, drive};
@@ -65,18 +66,7 @@ pub fn simplyblocks_own_pods_are_covered(cluster: &Cluster) {
     let (rig, kubelet, agent) = Rig::running(cluster, "inherited");
     let (replaced, killed) = (PORT, PORT + 2);
     for port in [replaced, killed] {
-        let env = json!([{"name": "PCI_ALLOWED", "value": drive(port)}]);
-        let containers = json!([
-            {"name": "spdk-container", "image": "ultra", "env": env},
-            {"name": "spdk-proxy-container", "image": "simplyblock"},
-        ]);
-        let labels = json!({"role": "simplyblock-storage-node"});
-        let spec = json!({
-            "nodeName": rig.worker.name, "containers": containers,
-            "serviceAccountName": "simplyblock-storage-node-sa",
-        });
-        let metadata = json!({"name": rig.pod_name(port), "labels": labels});
-        cluster.admin.create(paths::PODS, json!({"metadata": metadata, "spec": spec}));
+        rig.create_foreign_pod(port, &rig.worker.name);
         eventually("is_up says yes", || rig.is_up(port));
     }
     let its_proxy = TcpListener::bind((rig.worker.listen, replaced)).expect("the port is not ours");
@@ -90,13 +80,65 @@ pub fn simplyblocks_own_pods_are_covered(cluster: &Cluster) {
     kubelet.set_pace(Pace::Down);
     thread::scope(|scope| {
         scope.spawn(|| rig.start(replaced));
-        eventually("the old pod is deleted", || {
-            rig.pod(replaced).expect("a pod")["metadata"]["deletionTimestamp"].is_string()
-        });
+        rig.await_deletion(replaced);
         drop(its_proxy);
         kubelet.set_pace(Pace::Run);
     });
     agent.await_ready(replaced);
     eventually("the agent has the port", || rig.rpc(replaced).is_open());
     rig.assert_answers(replaced);
+}
+
+pub fn a_pending_pod_may_be_booting(cluster: &Cluster) {
+    let (rig, kubelet, _agent) = Rig::running(cluster, "booting");
+    kubelet.set_pace(Pace::Down);
+    let (launching, created) = (PORT, PORT + 2);
+    rig.start(launching);
+    rig.start(created);
+    rig.host.write("/proc/70/environ", format!("RPC_PORT={launching}\0SSD_PCIE=none\0"));
+    let container = json!({
+        "name": "spdk-container", "containerID": "containerd://1", "state": {"waiting": {}},
+    });
+    let status = json!({"status": {"containerStatuses": [container]}});
+    cluster.admin.patch(&format!("{}/status", rig.pod_path(created)), status);
+
+    thread::scope(|scope| {
+        for port in [launching, created] {
+            let rig = &rig;
+            scope.spawn(move || assert_eq!(rig.ask("kill", port).status, 500));
+        }
+    });
+    assert_eq!(rig.pods().len(), 2);
+    rig.host.remove("/proc/70");
+    rig.kill(launching);
+}
+
+pub fn a_process_outlives_a_pod_whose_lock_is_hidden(cluster: &Cluster) {
+    let (rig, _kubelet, _agent) = Rig::running(cluster, "orphan");
+    rig.host.write("/proc/70/cmdline", format!("bdts\0-r\0/mnt/ramdisk/spdk_{PORT}/spdk.sock\0"));
+    assert!(rig.is_up(PORT));
+    assert_eq!(rig.ask("kill", PORT).status, 500);
+    rig.kill(PORT + 2);
+
+    rig.host.remove("/proc/70");
+    rig.kill(PORT);
+    assert!(!rig.is_up(PORT));
+}
+
+pub fn a_slow_kill_outlasts_its_first_caller(cluster: &Cluster) {
+    const CLIENTS_TIMEOUT: Duration = Duration::from_secs(10);
+    let rig = Rig::new(cluster, "slow");
+    let (kubelet, agent) = (StandIn::start(cluster, &rig.worker), rig.worker.launch().spawn());
+    rig.start(PORT);
+    agent.await_state("up");
+    kubelet.set_pace(Pace::Down);
+    thread::scope(|scope| {
+        let kill = || assert_eq!(rig.ask("kill", PORT).results(), true);
+        scope.spawn(kill);
+        rig.await_deletion(PORT);
+        thread::sleep(CLIENTS_TIMEOUT);
+        scope.spawn(kill);
+        kubelet.set_pace(Pace::Run);
+    });
+    assert_eq!(kubelet.running(), 0);
 }

@@ -23,11 +23,17 @@ fn beside_each_other() {
         kills::a_kill_succeeds_only_once_spdk_is_dead,
         kills::without_the_kubelet_only_the_lock_is_proof,
         kills::simplyblocks_own_pods_are_covered,
+        kills::a_pending_pod_may_be_booting,
+        kills::a_process_outlives_a_pod_whose_lock_is_hidden,
+        kills::a_slow_kill_outlasts_its_first_caller,
+        refusals::the_node_has_to_offer_every_resource,
+        races::a_start_and_a_drive_operation_exclude_each_other,
         races::fifty_starts_leave_four_pods,
         races::repeats_join_a_start_and_a_kill_calls_it_off,
         refusals::a_refused_start_loses_nothing,
         refusals::settings_bound_what_is_started,
         refusals::the_kubelet_has_to_advertise_the_hugepages,
+        interrupted::a_displaced_instance_is_forgotten_whatever_becomes_of_the_pod,
         interrupted::a_retry_mends_a_start_that_was_cut_off,
     ]);
 }

@@ -1,6 +1,7 @@
 //! The control plane repeats its calls, and several of its tasks may call at once.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::sync::Barrier;
 use std::thread;
 
@@ -10,7 +11,7 @@ use spdk_agent_tests::kubelet::{Pace, StandIn};
 use spdk_agent_tests::snode::Reply;
 use spdk_agent_tests::{eventually, wait_for};
 
-use crate::rig::{PORT, Rig};
+use crate::rig::{PORT, Rig, drive};
 
 pub fn fifty_starts_leave_four_pods(cluster: &Cluster) {
     let rig = Rig::new(cluster, "crowd");
@@ -89,4 +90,36 @@ pub fn repeats_join_a_start_and_a_kill_calls_it_off(cluster: &Cluster) {
     wait_for("SPDK answers", || rig.rpc(PORT).send(&crate::rig::version()).ok());
     rig.start_with(PORT, other).results();
     assert_ne!(rig.uid(PORT), second, "once SPDK has answered, a start is a restart");
+}
+
+pub fn a_start_and_a_drive_operation_exclude_each_other(cluster: &Cluster) {
+    let (rig, _kubelet, agent) = Rig::running(cluster, "exclusion");
+    rig.host.nvme(&drive(PORT), "nvme0", "S0").namespace("nvme0n1", 1 << 30);
+    let bind = |port| rig.snode.post("bind_device_to_nvme", json!({"device_pci": drive(port)}));
+    let await_log = |text: &str| eventually(text, || agent.process.log().contains(text));
+
+    let folder = rig.host.path(format!("/sys/bus/pci/devices/{}", drive(PORT)));
+    let folder = folder.canonicalize().expect("the drive's folder");
+    thread::scope(|scope| {
+        // The operation lasts for as long as we have the drive's lock.
+        let lock = File::open(&folder).expect("open the drive's folder");
+        lock.lock().expect("lock the drive");
+        scope.spawn(|| bind(PORT).results());
+        eventually("the operation is under way", || {
+            let open =
+                fs::read_dir(format!("/proc/{}/fd", agent.process.pid())).expect("its files");
+            open.flatten().any(|file| file.path().read_link().is_ok_and(|it| it == folder))
+        });
+        scope.spawn(|| rig.start(PORT));
+        await_log("waits for an operation on a drive");
+        assert!(rig.pods().is_empty());
+    });
+
+    cluster.admin.patch(&rig.worker.path(), json!({"spec": {"unschedulable": true}}));
+    thread::scope(|scope| {
+        scope.spawn(|| rig.start_with(PORT + 2, json!({})).assert_failed(200, "a kill called"));
+        await_log("uncordoned");
+        bind(PORT + 2).assert_failed(500, "the instance on port 4424 has it");
+        rig.kill(PORT + 2);
+    });
 }

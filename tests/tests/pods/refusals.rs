@@ -104,3 +104,25 @@ pub fn the_kubelet_has_to_advertise_the_hugepages(cluster: &Cluster) {
     rig.start_with(PORT, json!({"l_cores": "0@2"})).results();
     assert_eq!(restarts(), before, "the pod that is replaced leaves its pages");
 }
+
+pub fn the_node_has_to_offer_every_resource(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "resources");
+    let _kubelet = StandIn::start(cluster, &rig.worker);
+    let topology = [("CPU_TOPOLOGY_ENABLED", "true"), ("SKIP_KUBELET_CONFIGURATION", "true")];
+    let agent = rig.launch().envs(topology).spawn();
+    rig.worker.patch_status(json!({"allocatable": {"cpu": "1500m", "memory": "64Gi"}}));
+    thread::scope(|scope| {
+        scope.spawn(|| rig.start(PORT));
+        eventually("the start waits for the device plugin", || {
+            agent.process.log().contains("needs 1 of numa-align/numa-0, but the Node offers 0")
+        });
+        assert!(rig.pods().is_empty());
+        rig.worker.patch_status(json!({"allocatable": {"numa-align/numa-0": "2"}}));
+    });
+
+    let cause = "needs 1 of cpu, but the Node offers 1.5, of which other pods have 1";
+    rig.start_with(PORT + 2, json!({})).assert_failed(200, cause);
+    assert_eq!(rig.pods().len(), 1);
+    // The pod that is replaced leaves its share.
+    rig.start_with(PORT, json!({"l_cores": "0@2"})).results();
+}

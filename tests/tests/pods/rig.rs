@@ -46,7 +46,7 @@ impl<'a> Rig<'a> {
     }
 
     pub fn launch(&self) -> Launch {
-        self.worker.launch()
+        self.worker.launch().flag("--kill-timeout", "6")
     }
 
     /// Gives the host four drives, and a config with a slot for each.
@@ -144,6 +144,29 @@ impl<'a> Rig<'a> {
     #[track_caller]
     pub fn uid(&self, port: u16) -> Value {
         self.pod(port).expect("the pod exists")["metadata"]["uid"].take()
+    }
+
+    #[track_caller]
+    pub fn await_deletion(&self, port: u16) {
+        eventually("the pod is deleted", || {
+            self.pod(port).expect("a pod")["metadata"]["deletionTimestamp"].is_string()
+        });
+    }
+
+    /// Makes the pod of `port` on `node`, as simplyblock's own node API would.
+    pub fn create_foreign_pod(&self, port: u16, node: &str) {
+        let env = json!([{"name": "PCI_ALLOWED", "value": drive(port)}]);
+        let containers = json!([
+            {"name": "spdk-container", "image": "ultra", "env": env},
+            {"name": "spdk-proxy-container", "image": "simplyblock"},
+        ]);
+        let labels = json!({"role": "simplyblock-storage-node"});
+        let spec = json!({
+            "nodeName": node, "containers": containers,
+            "serviceAccountName": "simplyblock-storage-node-sa",
+        });
+        let metadata = json!({"name": self.pod_name(port), "labels": labels});
+        self.cluster.admin.create(paths::PODS, json!({"metadata": metadata, "spec": spec}));
     }
 
     /// The SPDK pods on this worker.

@@ -134,6 +134,7 @@ pub fn the_pod_is_what_simplyblock_expects(cluster: &Cluster) {
     let rig = Rig::new(cluster, "shape");
     let kubelet = StandIn::start(cluster, &rig.worker);
     kubelet.set_pace(Pace::Pull);
+    rig.worker.patch_status(json!({"allocatable": {"numa-align/numa-1": "1"}}));
     let _agent =
         (rig.launch().flags(&[("--host-run-dir", "/run/sb"), ("--host-state-dir", "/var/sb")]))
             .envs([("CPU_TOPOLOGY_ENABLED", "True"), ("SKIP_KUBELET_CONFIGURATION", "true")])

@@ -1,5 +1,6 @@
 //! Creates, deletes and watches the SPDK pods on our Node.
 
+mod amounts;
 mod blueprint;
 mod read;
 
@@ -16,7 +17,7 @@ use tokio::time::sleep;
 use super::Worker;
 use super::request::{Failure, Retry, post_params, send};
 use super::watch::{outlast, until_failure};
-use crate::pods::{NodeRoom, Sighting};
+use crate::pods::{Amounts, NodeRoom, Sighting};
 
 /// The time from SIGTERM to SIGKILL. simplyblock's launcher ignores the first.
 pub const GRACE_SECONDS: u32 = 1;
@@ -82,6 +83,11 @@ impl PodApi {
         let (node, pods) =
             tokio::try_join!(send(nodes.get(&self.worker.name)), self.all_on_node())?;
         Ok((read::sightings(&pods), read::room(&node, &pods, port)))
+    }
+
+    /// What the pod asks of the Node.
+    pub fn needs(&self, blueprint: &Blueprint) -> Amounts {
+        amounts::of_pod(&blueprint.pod(&self.worker.name))
     }
 
     /// Asks whether the pod would be admitted, were its name free.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
-use super::{HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION};
+use super::{HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION, amounts};
 use crate::pods::{NodeRoom, Phase, Sighting};
 
 /// Those of `pods` that run SPDK.
@@ -24,7 +24,9 @@ pub fn room(node: &Node, pods: &[Pod], port: u16) -> NodeRoom {
         hostname: node.labels().get(HOSTNAME_LABEL).cloned(),
         hugepage_capacity: hugepage_bytes(status.capacity.as_ref()),
         hugepages_allocatable: hugepage_bytes(status.allocatable.as_ref()),
-        hugepages_taken: others.map(hugepages_of).fold(0, u64::saturating_add),
+        hugepages_taken: others.clone().map(hugepages_of).fold(0, u64::saturating_add),
+        allocatable: amounts::read(status.allocatable.as_ref()),
+        taken: amounts::sum(others.map(amounts::of_pod)),
     }
 }
 
@@ -44,6 +46,9 @@ fn sighting(pod: &Pod) -> Option<Sighting> {
         drives: drives.filter_map(|drive| drive.parse().ok()).collect(),
         hugepage_bytes: hugepages_of(pod),
         phase: phase(pod),
+        has_container: spdk_status(pod).is_some_and(|it| {
+            it.container_id.as_ref().is_some_and(|id| !id.is_empty()) || it.started == Some(true)
+        }),
         is_deleted: pod.metadata.deletion_timestamp.is_some(),
         name,
     })
@@ -52,9 +57,7 @@ fn sighting(pod: &Pod) -> Option<Sighting> {
 /// SPDK's container counts, not the pod: a proxy or a sidecar runs on after it, or is still pulled.
 fn phase(pod: &Pod) -> Phase {
     let status = pod.status.as_ref();
-    let mut containers =
-        status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    let state = containers.find(|it| it.name == SPDK_CONTAINER).and_then(|it| it.state.as_ref());
+    let state = spdk_status(pod).and_then(|it| it.state.as_ref());
     match state {
         Some(state) if state.terminated.is_some() => Phase::Ended,
         _ if has_ended(pod) => Phase::Ended,
@@ -62,6 +65,10 @@ fn phase(pod: &Pod) -> Phase {
         None if status.and_then(|it| it.phase.as_deref()) == Some("Running") => Phase::Running,
         _ => Phase::Pending,
     }
+}
+
+fn spdk_status(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|it| it.name == SPDK_CONTAINER)
 }
 
 fn has_ended(pod: &Pod) -> bool {
