@@ -38,7 +38,8 @@ pub async fn apply(worker: &Worker, _: Ignored) -> Answer {
 
 fn check_and_reserve(machine: &Machine) -> anyhow::Result<()> {
     let config = machine.store.read()?.config;
-    slots::check_applicable(&config, &Cpus::read(&machine.host)?.online)?;
+    let allowed = slots::allowed_cpus(&machine.host, &Cpus::read(&machine.host)?)?;
+    slots::check_applicable(&config, &allowed)?;
     for (socket, pages) in slots::hugepage_need(&config) {
         machine.drives.reserve_hugepages(socket, pages)?;
     }

@@ -110,7 +110,7 @@ pub async fn wipe(worker: &Worker, BlockDevice { device_name: name }: BlockDevic
         machine.drives.check(&Target::Block(name.clone()), Claim::Ours).map_err(Error::refused)?;
         let stored = machine.store.read().map_err(Error::refused)?;
         let devices = block::devices(&machine.host)?;
-        if !devices.iter().any(|it| it.name == name && stored.has_block_device(&it.serial)) {
+        if !devices.iter().any(|it| it.name == name && stored.owns_block_device(it, &devices)) {
             return Err(not_configured(&name));
         }
         machine.drives.wipe(&name, Claim::Ours, &log_step).map_err(classify)
