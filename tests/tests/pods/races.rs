@@ -97,6 +97,8 @@ pub fn a_start_and_a_drive_operation_exclude_each_other(cluster: &Cluster) {
     rig.host.nvme(&drive(PORT), "nvme0", "S0").namespace("nvme0n1", 1 << 30);
     let bind = |port| rig.snode.post("bind_device_to_nvme", json!({"device_pci": drive(port)}));
     let await_log = |text: &str| eventually(text, || agent.process.log().contains(text));
+    // Until its first list of pods, the agent refuses every drive operation.
+    assert!(!rig.is_up(PORT));
 
     let folder = rig.host.path(format!("/sys/bus/pci/devices/{}", drive(PORT)));
     let folder = folder.canonicalize().expect("the drive's folder");
