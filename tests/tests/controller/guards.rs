@@ -117,17 +117,14 @@ pub fn fencing_counts_for_one_outage(cluster: &Cluster) {
     let claim = host.local_claim();
     let fencing = host.start_fencing();
     host.complete(&fencing);
+    cluster
+        .admin
+        .patch(&fencing, json!({"status": {"timeAssumedRebooted": "2990-01-01T00:03:00Z"}}));
     host.patch_ready(
         json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2990-01-01T00:00:00Z"}),
     );
     claim.await_hold("NoNodeRemediation");
     assert!(claim.annotations().is_null());
-
-    // Now it is the fencing's own reboot that has changed the condition.
-    cluster
-        .admin
-        .patch(&fencing, json!({"status": {"timeAssumedRebooted": "2990-01-01T00:03:00Z"}}));
-    claim.await_mark();
 }
 
 pub fn a_pod_on_another_node_holds_the_claim(cluster: &Cluster) {

@@ -74,9 +74,11 @@ async fn delete(
             }
             Verdict::DeletePods { node, pods } => {
                 let Some((pod, uid)) = pods.into_iter().next() else { return Ok(()) };
-                case.pods.retain(|other| other.name_any() != pod);
+                // With the version, a pod that has just found a live node is spared.
+                let judged = case.pods.extract_if(.., |other| other.name_any() == pod).next();
+                let resource_version = judged.and_then(|pod| pod.resource_version());
                 let params = (DeleteParams::default().grace_period(0))
-                    .preconditions(Preconditions { uid, resource_version: None });
+                    .preconditions(Preconditions { uid, resource_version });
                 let pods = observe::pods(connection, &namespace);
                 unless_gone(send(pods.delete(&pod, &params)).await)?;
                 let message = format!("force-deleted pod {pod}, whose claim {name} was on {node}");
@@ -93,7 +95,10 @@ async fn delete(
             break;
         }
         // A claim whose pods were never scheduled goes at once. Those pods are still to be deleted.
-        case = observe::case(connection, claim).await?.unwrap_or(case);
+        case = match observe::case(connection, claim).await? {
+            Some(fresh) => fresh,
+            None => observe::with_fresh_pods(connection, case).await?,
+        };
     }
     Ok(())
 }

@@ -82,7 +82,16 @@ pub fn decide(settings: &RemediationSettings, world: &World, case: &Case) -> Ver
         return unmark_or(&format!("{node} is ready again"), Verdict::Healthy);
     };
     let Some(fencing) = outage.fencing(&world.fencings) else {
-        let cause = format!("{node} is not ready, but has no SelfNodeRemediation for this outage");
+        let earlier = world.fencings.iter().find(|it| it.node == node).map(|it| {
+            format!(
+                ": {} is older than its Ready condition; delete it, to have the node fenced anew",
+                it.name
+            )
+        });
+        let cause = format!(
+            "{node} is not ready, but has no SelfNodeRemediation for this outage{}",
+            earlier.unwrap_or_default()
+        );
         return unmark_or(&cause, hold("NoNodeRemediation", cause.clone()));
     };
     if let Some(cause) = world.lack() {

@@ -17,8 +17,8 @@ pub struct Fencing {
     pub uid: String,
     pub node: String,
     pub is_complete: bool,
-    /// The latest time that it speaks of: when the Node counts as rebooted, or else its creation.
-    pub speaks_of: Option<Timestamp>,
+    /// Its `timeAssumedRebooted` says nothing: the Node may have come back and failed again by then.
+    pub created: Option<Timestamp>,
 }
 
 impl Fencing {
@@ -26,13 +26,12 @@ impl Fencing {
     pub fn decode(object: &DynamicObject) -> Option<Self> {
         let named = object.annotations().get(NODE_NAME_KEY).or(object.labels().get(NODE_NAME_KEY));
         let status = &object.data["status"];
-        let rebooted = status["timeAssumedRebooted"].as_str().and_then(|time| time.parse().ok());
         object.metadata.deletion_timestamp.is_none().then(|| Self {
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
             node: named.cloned().unwrap_or_else(|| object.name_any()),
             is_complete: status["phase"] == FENCED_PHASE,
-            speaks_of: rebooted.max(object.creation_timestamp().map(|time| time.0)),
+            created: object.creation_timestamp().map(|time| time.0),
         })
     }
 }
@@ -55,7 +54,7 @@ impl Outage {
 
     /// The furthest one of this outage. One from before it has fenced a Node that has run since.
     pub fn fencing<'a>(&self, all: &'a [Fencing]) -> Option<&'a Fencing> {
-        let current = all.iter().filter(|it| it.node == self.node && it.speaks_of >= self.since);
+        let current = all.iter().filter(|it| it.node == self.node && it.created >= self.since);
         current.max_by_key(|it| (it.is_complete, &it.uid))
     }
 

@@ -99,3 +99,11 @@ fn uses(pod: &Pod, claim: &str) -> bool {
             || volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim
     })
 }
+
+/// For a claim that is gone: the pods that it had, as they are now.
+pub async fn with_fresh_pods(connection: &Connection, mut case: Case) -> Result<Case, Failure> {
+    let mut fresh = list(pods(connection, &case.claim.namespace().unwrap_or_default())).await?;
+    fresh.retain(|pod| case.pods.iter().any(|known| known.uid() == pod.uid()));
+    case.pods = fresh;
+    Ok(case)
+}

@@ -99,6 +99,8 @@ fn happening() -> impl Strategy<Value = Happening> {
 #[derive(Debug, Default)]
 struct Truth {
     is_down: bool,
+    /// The uids of those that began in this outage.
+    fencings: Vec<String>,
     is_fenced: bool,
     was_asked: bool,
     has_consented: bool,
@@ -147,16 +149,20 @@ impl History {
                 self.is_other_down ^= true;
                 world.nodes[1] = node("other", !self.is_other_down, self.clock);
             }
-            Happening::StartFencing => world.fencings.push(Fencing {
-                name: "home-x7k2p".into(),
-                uid: self.clock.to_string(),
-                node: "home".into(),
-                is_complete: false,
-                speaks_of: now,
-            }),
+            Happening::StartFencing => {
+                truth.fencings.push(self.clock.to_string());
+                world.fencings.push(Fencing {
+                    name: "home-x7k2p".into(),
+                    uid: self.clock.to_string(),
+                    node: "home".into(),
+                    is_complete: false,
+                    created: now,
+                });
+            }
             Happening::CompleteFencing => {
                 if let Some(fencing) = world.fencings.iter_mut().find(|it| !it.is_complete) {
-                    (fencing.is_complete, fencing.speaks_of, truth.is_fenced) = (true, now, true);
+                    fencing.is_complete = true;
+                    truth.is_fenced |= truth.fencings.contains(&fencing.uid);
                 }
             }
             Happening::EndFencing => {
