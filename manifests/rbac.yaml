@@ -22,6 +22,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # For `doctor`.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -39,13 +46,6 @@ rules:
       - storagenodes.storage.simplyblock.io
       - storagenodesets.storage.simplyblock.io
     verbs: [get, list, watch]
-  # For `doctor`.
-  - apiGroups: [storage.k8s.io]
-    resources: [csinodes]
-    verbs: [get]
-  - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
-    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -21,6 +21,7 @@ install -D -m 644 -t "$root/usr/lib/systemd/system" systemd/*.service
 install -D -m 600 -t "$root/etc/spdk-agent" systemd/config.toml
 install -D -m 644 -t "$share/doc/spdk-agent" README.md
 install -D -m 644 -t "$share/doc/spdk-agent/docs" docs/*
+install -D -m 644 -t "$share/doc/spdk-agent/monitoring" monitoring/*.*
 
 mkdir -p "$share"/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
 "$binary" man-pages "$share/man/man1"
@@ -31,7 +32,8 @@ gzip -9n "$share"/man/man1/*
 
 mkdir -p "$output"
 name=spdk-agent-$version-linux-$architecture
-tar -C "$root" --owner=0 --group=0 --transform "s|^|$name/|" -czf "$output/$name.tar.gz" etc usr
+# Unpacking an upgrade must not overwrite the settings.
+tar -C "$root" --owner=0 --group=0 --transform "s|^|$name/|;s|config.toml$|&.example|" -czf "$output/$name.tar.gz" etc usr
 
 # dpkg-shlibdeps insists on a source package's control file.
 install -D /dev/null "$scratch/debian/control"

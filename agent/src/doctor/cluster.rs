@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::DoctorSettings;
-use super::finding::{Check, Finding};
+use super::finding::{Check, Finding, Level};
 use super::permissions::PERMISSIONS;
 use crate::k8s::Worker;
 use crate::k8s::inspect::{self, Permission, Record};
@@ -168,9 +168,14 @@ async fn topology(worker: &Worker) -> Result<Vec<Finding>, Failure> {
         ]);
     }
     let findings = mismatches.iter().map(|mismatch| {
-        TOPOLOGY.failure(
+        let (level, effect) = match mismatch.has_usable_term {
+            true => (Level::Warning, "has a term that never matches"),
+            false => (Level::Failure, "provisions nothing"),
+        };
+        TOPOLOGY.at(
+            level,
             format!(
-                "StorageClass {} provisions nothing here: its allowedTopologies name {}, which {} has not registered in this node's CSINode",
+                "StorageClass {} {effect} here: its allowedTopologies name {}, which {} has not registered in this node's CSINode",
                 mismatch.class,
                 mismatch.labels.join(", "),
                 mismatch.driver,

@@ -18,7 +18,7 @@ pub(super) fn examine(settings: &DoctorSettings) -> Option<Finding> {
     Some(match probes::machine::hostname(&settings.host.host) {
         Ok(Some(system)) => compare(
             first_segment(node),
-            first_segment(&system),
+            first_segment(&system.to_lowercase()),
             ours,
             settings.node_api_address.is_some(),
         ),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::{Node, Service, TopologySelectorTerm};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::ResourceExt;
@@ -29,6 +29,8 @@ pub struct Mismatch {
     pub class: String,
     pub driver: String,
     pub labels: Vec<String>,
+    /// Whether one of its terms, which are alternatives, names no such label.
+    pub has_usable_term: bool,
 }
 
 /// A verb on a resource, such as `nodes/status`.
@@ -89,19 +91,23 @@ pub async fn topology_mismatches(worker: &Worker) -> Result<Vec<Mismatch>, Failu
         send(worker.connection.all::<StorageClass>().list(&ListParams::default())).await?;
     let mismatch = |class: &StorageClass| {
         let driver = node.spec.drivers.iter().find(|driver| driver.name == class.provisioner)?;
-        let terms = class.allowed_topologies.iter().flatten();
-        let named: BTreeSet<_> = terms
-            .flat_map(|term| term.match_label_expressions.iter().flatten())
-            .map(|it| &it.key)
-            .collect();
-        let is_registered =
-            |label: &&String| driver.topology_keys.iter().flatten().any(|key| key == *label);
-        let labels: Vec<_> =
-            named.into_iter().filter(|label| !is_registered(label)).cloned().collect();
+        let is_unknown =
+            |label: &String| !driver.topology_keys.iter().flatten().any(|key| key == label);
+        let unknown_in = |term: &TopologySelectorTerm| -> Vec<String> {
+            term.match_label_expressions
+                .iter()
+                .flatten()
+                .map(|it| it.key.clone())
+                .filter(is_unknown)
+                .collect()
+        };
+        let terms: Vec<_> = class.allowed_topologies.iter().flatten().map(unknown_in).collect();
+        let labels = BTreeSet::from_iter(terms.concat());
         (!labels.is_empty()).then(|| Mismatch {
             class: class.name_any(),
             driver: driver.name.clone(),
-            labels,
+            labels: labels.into_iter().collect(),
+            has_usable_term: terms.iter().any(Vec::is_empty),
         })
     };
     Ok(classes.iter().filter_map(mismatch).collect())

@@ -24,3 +24,6 @@
 {{- if and (not .Values.controller.dryRun) (not .Values.controller.remediateNamespaces) }}
   {{- fail "controller.dryRun=false needs controller.remediateNamespaces" }}
 {{- end }}
+{{- if and (eq .Values.tls.provider "openshift") (eq .Values.tls.clientAuth "required") (not .Values.besideOperator) }}
+  {{- fail "OpenShift issues no client certificates: set tls.clientAuth=optional and nodeApi.allowedNetworks" }}
+{{- end }}

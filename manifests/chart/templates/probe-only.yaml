@@ -39,10 +39,11 @@ spec:
       containers:
         - name: agent
           {{- include "image" . | nindent 10 }}
-          command: [spdk-agent, run, --probe-only]
+          command: [spdk-agent, run]
           env:
             {{- include "nodeEnv" . | nindent 12 }}
             {{- include "settings" (include "runFlags" .) | nindent 12 }}
+            - {name: SPDK_AGENT_PROBE_ONLY, value: "true"}
             - {name: SPDK_AGENT_LISTEN, value: $(HOST_IP)}
             - {name: SPDK_AGENT_RUN_DIR, value: /run/spdk-agent}
             - {name: SPDK_AGENT_OPS_PORT, value: "{{ int .Values.probeOnly.opsPort }}"}

@@ -81,6 +81,11 @@ impl Release<'_> {
         let exec = |words: &str| self.kubelet.exec(&pod, &words.split(' ').collect::<Vec<_>>());
         assert!(exec("spdk-agent rpc spdk_get_version").success().contains("SPDK"));
         assert!(exec("spdk-agent status").success().contains(&RPC_PORT.to_string()));
+        assert!(
+            exec("spdk-agent doctor")
+                .stdout
+                .contains("the service account may publish this worker")
+        );
         assert!(exec("spdk-agent devices --json").json()["devices"].is_array());
         self.kubelet.log(&pod)
     }
