@@ -44,8 +44,7 @@ impl Settings for CleanupSettings {
             sources.require(&NODE_NAME);
         }
         let node = sources.optional(&NODE_NAME);
-        let connection = ConnectionSettings::read(sources).open();
-        let connection = connection.map_err(|error| sources.complain(format!("{error:#}"))).ok();
+        let connection = ConnectionSettings::read(sources).open_or_complain(sources);
         Self { connection, node, marks }
     }
 }

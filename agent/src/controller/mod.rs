@@ -57,9 +57,8 @@ pub struct ControllerSettings {
 
 impl Settings for ControllerSettings {
     fn read(sources: &mut Sources) -> Self {
-        let connection = ConnectionSettings::read(sources).open();
         Self {
-            connection: connection.map_err(|error| sources.complain(format!("{error:#}"))).ok(),
+            connection: ConnectionSettings::read(sources).open_or_complain(sources),
             ops_address: SocketAddr::new(
                 sources.get(&LISTEN),
                 sources.get::<Port>(&OPS_PORT).get(),

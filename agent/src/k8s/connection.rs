@@ -44,6 +44,14 @@ pub struct Connection {
 }
 
 impl ConnectionSettings {
+    /// Like [`Self::open`], while the settings are being read. `None` comes with a complaint.
+    pub fn open_or_complain(self, sources: &mut Sources) -> Option<Connection> {
+        if sources.is_rehearsal() {
+            return None;
+        }
+        self.open().map_err(|error| sources.complain(format!("{error:#}"))).ok()
+    }
+
     /// Reads the credentials. It sends nothing, so it works while the API server is down.
     pub fn open(self) -> anyhow::Result<Connection> {
         // Never ~/.kube/config: root's may be an admin's, or another cluster's.

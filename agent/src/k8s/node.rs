@@ -32,8 +32,7 @@ impl Worker {
     pub fn read(sources: &mut Sources) -> Option<Self> {
         let (name, connection) = (sources.optional(&NODE_NAME), ConnectionSettings::read(sources));
         let NodeName(name) = name?;
-        let connection = connection.open().map_err(|error| sources.complain(format!("{error:#}")));
-        Some(Self { name, connection: connection.ok()? })
+        Some(Self { name, connection: connection.open_or_complain(sources)? })
     }
 }
 

@@ -23,7 +23,7 @@ pub trait Settings: Sized {
     fn read(sources: &mut Sources) -> Self;
 
     fn declared() -> Vec<&'static Setting> {
-        let mut sources = Sources::default();
+        let mut sources = Sources::rehearsal();
         Self::read(&mut sources);
         sources.into_asked()
     }

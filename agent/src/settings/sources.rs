@@ -26,6 +26,7 @@ pub struct Sources {
     file: Section,
     asked: Vec<&'static Setting>,
     problems: Vec<String>,
+    is_rehearsal: bool,
 }
 
 /// A setting's text, and where it came from.
@@ -40,6 +41,15 @@ impl Sources {
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Self {
         Self { flags, environment: environment.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(super) fn rehearsal() -> Self {
+        Self { is_rehearsal: true, ..Self::default() }
+    }
+
+    /// Whether this reading only shows which settings there are, so that nothing may be opened.
+    pub fn is_rehearsal(&self) -> bool {
+        self.is_rehearsal
     }
 
     /// Reads `T`. One file serves all commands, so it may hold any of the `known` settings.
