@@ -12,10 +12,18 @@ const CONFIGURE: &str = "spdk-agent configure --max-lvol 10 --sockets-to-use 0,1
 pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
     let [first, second] = ["A", "B"].map(|serial| guest.pci_address(serial));
     devices(guest, &format!("bind {second}"));
-    let plan = guest.output(CONFIGURE);
-    for reason in ["refuses an exclusive open", "is swap", "is held by dm-0"] {
-        assert!(plan.contains(reason), "{plan}");
+    let swap = guest.block_device("SWAP", 1);
+    guest.output(&format!("mkswap -q {swap}; swapon {swap}"));
+
+    // An idle drive behind vfio may be someone else's, so it has to be named.
+    let unnamed = guest.run(CONFIGURE);
+    for reason in ["is swap", "someone bound it to vfio-pci"] {
+        assert!(unnamed.stdout.contains(reason), "{unnamed:?}");
     }
+    assert_fails(unnamed, "no drive is left for slot 1");
+
+    let configure = format!("{CONFIGURE} --pci-allowed {first},{second}");
+    guest.output(&configure);
     let config = guest.run(&format!("cat {CONFIG}")).json();
     assert_has(&config["nodes"][0], json!({"socket": 0, "ssd_pcis": [first], "isolated": [1, 3]}));
     assert_has(&config["nodes"][1], json!({"socket": 1, "ssd_pcis": [second], "isolated": [5, 7]}));
@@ -23,7 +31,7 @@ pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
     assert_eq!(binding_of(guest, &second), "vfio-pci vfio-pci");
 
     devices(guest, &format!("bind {first}"));
-    assert_eq!(guest.run(&format!("{CONFIGURE} --json")).json(), config);
+    assert_eq!(guest.run(&format!("{configure} --json")).json(), config);
     devices(guest, &format!("format {second} --yes"));
     assert_has(&drive(guest, "B"), json!({"driver": "vfio-pci", "sector_size": 4096}));
     assert_fails(guest.run("spdk-agent configure --upgrade"), "shortfall");

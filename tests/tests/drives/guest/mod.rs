@@ -20,8 +20,7 @@ fn a_worker_with_two_numa_nodes_and_an_iommu() {
         .disk(Disk::new("B").numa_node(1))
         .disk(Disk::new("MOUNTED").numa_node(0).namespaces(2).multipath())
         .disk(Disk::new("SWAP").numa_node(1))
-        .disk(Disk::new("MAPPED").numa_node(1))
-        .spare_ports(1);
+        .disk(Disk::new("MAPPED").numa_node(1));
     let Some(mut guest) = machine.kernel_argument(ONE_CPU).boot() else { return };
     guest.output("modprobe -a vfio-pci uio_pci_generic dm-mod ext4 crc32c_generic");
 
@@ -30,6 +29,19 @@ fn a_worker_with_two_numa_nodes_and_an_iommu() {
     binding::a_drive_moves_between_drivers_unless_a_process_holds_it(&mut guest);
     content::a_drive_is_formatted_partitioned_and_cleared(&mut guest);
     configure::hugepages_are_reserved_per_node_and_read_back(&mut guest);
+}
+
+#[test]
+fn a_worker_is_configured_and_sees_drives_come_and_go() {
+    let machine = Machine::new(Kernel::Linux6_12).cpus(8).memory_mib(2048).two_numa_nodes();
+    let machine = machine
+        .disk(Disk::new("A").numa_node(0))
+        .disk(Disk::new("B").numa_node(1))
+        .disk(Disk::new("SWAP").numa_node(1))
+        .spare_ports(1);
+    let Some(mut guest) = machine.kernel_argument(ONE_CPU).boot() else { return };
+    guest.output("modprobe -a vfio-pci uio_pci_generic");
+
     start_all_cpus(&mut guest);
     configure::slots_are_planned_and_kept_once_spdk_has_the_drives(&mut guest);
     configure::hot_plug_is_seen(&mut guest);
