@@ -11,7 +11,7 @@ use crate::api::Version;
 use crate::connection::{Connection, ROUND};
 use crate::exchange::{Addressee, Exchange, Pending};
 use crate::pool::{Mark, Pool, Ticket, Turn};
-use crate::{CallOptions, Class, Config, Error, Limits, NotSent, Reply, Request, Snapshot};
+use crate::{CallOptions, Config, Error, Limits, NotSent, Reply, Request, Snapshot};
 
 /// A pool of kept connections to one SPDK. Clones share it.
 ///
@@ -20,8 +20,6 @@ use crate::{CallOptions, Class, Config, Error, Limits, NotSent, Reply, Request, 
 #[derive(Debug, Clone)]
 pub struct Client {
     shared: Arc<Shared>,
-    /// For calls that bring no options.
-    class: Class,
 }
 
 #[derive(Debug)]
@@ -44,12 +42,7 @@ impl Client {
         let pool = Pool::new(&config);
         let shared =
             Arc::new(Shared { socket: socket.into(), config, pool, version: Mutex::default() });
-        Self { shared, class: Class::default() }
-    }
-
-    /// A clone whose typed calls, and those of [`Client::call`], are of `class`.
-    pub fn with_class(&self, class: Class) -> Self {
-        Self { class, ..self.clone() }
+        Self { shared }
     }
 
     /// The path of SPDK's socket.
@@ -64,11 +57,7 @@ impl Client {
 
     /// Runs a call with the configured timeout. See [`Client::call_with`].
     pub async fn call(&self, request: &Request) -> Result<Reply, Error> {
-        self.call_with(
-            request,
-            CallOptions { class: self.class, ..CallOptions::within(self.config().timeout) },
-        )
-        .await
+        self.call_with(request, CallOptions::within(self.config().timeout)).await
     }
 
     /// Runs a call. A JSON-RPC error is a [`Reply`] too; [`Reply::result`] tells them apart.
