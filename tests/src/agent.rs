@@ -184,6 +184,15 @@ impl Agent {
         connection
     }
 
+    /// Starts another agent, and waits until this one has handed over to it.
+    #[track_caller]
+    pub fn succeeded_by(&self, launch: Launch) -> Agent {
+        let handovers = || self.process.log().matches("standing by").count();
+        let (before, new) = (handovers(), launch.spawn());
+        eventually("the old agent stands by", || handovers() > before);
+        new
+    }
+
     /// The instance's entry in `/status`.
     pub fn instance(&self) -> Value {
         let status = self.ops.get("/status").json();

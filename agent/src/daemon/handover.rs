@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nix::unistd::geteuid;
+use socket2::{SockRef, Socket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
@@ -181,14 +182,17 @@ impl Office {
             };
             let visitor = tokio::select! {
                 biased;
-                visitor = self.listener.accept() => visitor,
-                barrier = resigning => {
-                    app.stop();
-                    barrier.close_for_good();
-                    return None;
-                }
+                visitor = self.listener.accept() => visitor.map(|(link, _)| link),
+                barrier = resigning => match self.waiting_visitor() {
+                    Ok(link) => Ok(link),
+                    Err(_) => {
+                        app.stop();
+                        barrier.close_for_good();
+                        return None;
+                    }
+                },
             };
-            match async { self.receive(visitor?.0, app).await }.await {
+            match async { self.receive(visitor?, app).await }.await {
                 Ok(None) => {}
                 Ok(successor) => return successor,
                 Err(error) => {
@@ -197,6 +201,13 @@ impl Office {
                 }
             }
         }
+    }
+
+    /// Asks the kernel, since the runtime may learn of a signal before an earlier connection.
+    fn waiting_visitor(&self) -> io::Result<UnixStream> {
+        let (link, _) = SockRef::from(&self.listener).accept()?;
+        link.set_nonblocking(true)?;
+        UnixStream::from_std(link.into())
     }
 
     async fn receive(&mut self, visitor: UnixStream, app: &App) -> io::Result<Option<Successor>> {
@@ -220,7 +231,7 @@ impl Office {
     }
 }
 
-fn served(sockets: Vec<socket2::Socket>) -> Vec<Inherited> {
+fn served(sockets: Vec<Socket>) -> Vec<Inherited> {
     sockets.into_iter().map(|socket| Inherited { socket, was_served: true }).collect()
 }
 

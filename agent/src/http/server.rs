@@ -28,11 +28,11 @@ impl<H: Handler> Server<H> {
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
-                            biased;
-            () = stop.begun() => break,
-                            Some(_) = connections.join_next() => continue,
-                            accepted = listener.accept() => accepted,
-                        };
+                biased;
+                () = stop.begun() => break,
+                Some(_) = connections.join_next() => continue,
+                accepted = listener.accept() => accepted,
+            };
             let peer = match accepted {
                 Ok((stream, address)) => Peer::new(stream, address),
                 Err(error) => {

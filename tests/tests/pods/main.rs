@@ -1,5 +1,6 @@
 //! Instances in pods, through the node API and against a real API server.
 
+mod handover;
 mod interrupted;
 mod kills;
 mod policy;
@@ -19,6 +20,7 @@ fn beside_each_other() {
         states::an_instance_goes_through_every_state,
         states::each_state_outlives_the_agent_and_a_reboot,
         states::the_pod_is_what_simplyblock_expects,
+        handover::an_agent_that_resumes_serves_what_its_successor_left,
         policy::an_agent_has_only_the_spdk_pods_of_its_node,
         kills::a_kill_succeeds_only_once_spdk_is_dead,
         kills::without_the_kubelet_only_the_lock_is_proof,

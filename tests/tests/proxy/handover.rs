@@ -1,5 +1,6 @@
 //! A new agent takes the ports of the running one.
 
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
@@ -8,16 +9,19 @@ use spdk_agent_tests::{Agent, Launch, Process, Sandbox, Spdk, agent_binary, even
 
 use crate::fixtures::{assert_serves, call, create, gated, open_gate, ping, serving};
 
-const STANDING_BY: &str = "standing by";
+const SOCKET: &str = "run/handover-127.0.0.1-9422.sock";
 
-/// Starts a second agent, and waits until `old` has handed over to it.
-fn succeed(old: &Agent, spdk: &Spdk) -> Agent {
-    let before = old.process.log().matches(STANDING_BY).count();
-    let new = Launch::run(&old.sandbox, spdk.socket()).spawn();
-    eventually("the old agent stands by", || {
-        old.process.log().matches(STANDING_BY).count() > before
+/// Waits until an agent is in charge, and has let go of the lock that a successor needs.
+fn await_office(sandbox: &Sandbox) {
+    let socket = sandbox.path(SOCKET);
+    eventually("an agent is in charge", || {
+        socket.exists()
+            && File::open(socket.with_extension("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
     });
-    new
+}
+
+fn succeed(old: &Agent, spdk: &Spdk) -> Agent {
+    old.succeeded_by(Launch::run(&old.sandbox, spdk.socket()))
 }
 
 fn threads(process: &Process) -> usize {
@@ -102,9 +106,9 @@ fn a_crashed_instance_is_still_crashed_after_a_handover() {
 #[test]
 fn only_the_agents_user_may_use_the_handover_socket() {
     let (_spdk, agent) = serving(&[]);
-    let socket = agent.sandbox.path("run/handover-127.0.0.1-9422.sock");
-    eventually("the socket exists", || socket.exists());
-    assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    await_office(&agent.sandbox);
+    let permissions = agent.sandbox.path(SOCKET).metadata().unwrap().permissions();
+    assert_eq!(permissions.mode() & 0o777, 0o600);
 }
 
 #[test]
@@ -114,9 +118,7 @@ fn each_process_answers_for_its_own_health() {
         run(sandbox.command(agent_binary()).args(["health", "--health-socket", socket]))
     };
     let old = Launch::daemon(&sandbox).flag("--health-socket", "old.sock").spawn();
-    eventually("the old agent is in charge", || {
-        sandbox.path("run/handover-127.0.0.1-9422.sock").exists()
-    });
+    await_office(&sandbox);
 
     old.process.freeze();
     let new =
@@ -149,9 +151,7 @@ fn a_new_agent_can_start_while_a_terminated_one_finishes_its_calls() {
 #[test]
 fn sigterm_does_not_cut_a_handover_short() {
     let (spdk, mut old) = serving(&[]);
-    eventually("the old agent is in charge", || {
-        old.sandbox.path("run/handover-127.0.0.1-9422.sock").exists()
-    });
+    await_office(&old.sandbox);
     old.process.freeze();
     let mut caller = old.rpc.begin(&create("meanwhile"));
     let new = Process::spawn(&mut Launch::run(&old.sandbox, spdk.socket()).command());
@@ -160,7 +160,7 @@ fn sigterm_does_not_cut_a_handover_short() {
     old.process.signal(Signal::SIGTERM);
     old.process.signal(Signal::SIGCONT);
     assert_eq!(old.process.wait().code(), Some(0));
-    assert!(old.process.log().contains(STANDING_BY));
+    assert!(old.process.log().contains("standing by"));
     assert_eq!(caller.receive().unwrap().result(), "meanwhile");
     assert_serves(&old);
 }
