@@ -5,7 +5,9 @@
 //! done. Each lane is sure of as many connections as it has places, and the
 //! rest go to whoever comes first, so no lane's wedged calls can starve another.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +45,20 @@ pub struct Class {
     pub shareable: bool,
 }
 
+/// Calls of one kind fit at the same moments, so they wait in one queue.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Kind {
+    pub class: Class,
+    /// The method of a bulk call.
+    listing: Option<Arc<str>>,
+}
+
+impl Kind {
+    pub fn new(class: Class, method: &Arc<str>) -> Self {
+        Self { class, listing: class.bulk.then(|| Arc::clone(method)) }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 struct PerLane([usize; 3]);
 
@@ -68,6 +84,9 @@ pub(crate) struct Capacity {
     /// By the lane that the place belongs to.
     places_taken: PerLane,
     bulk_taken: usize,
+    /// The listings that SPDK still has, abandoned ones included. By method, so
+    /// that one which hangs holds up no other.
+    listings: BTreeMap<Arc<str>, usize>,
     /// By the call's own lane, whichever place it took.
     connections_taken: PerLane,
 }
@@ -82,16 +101,21 @@ impl Capacity {
         Self { places, bulk_places: config.bulk_places.max(1), ..Self::default() }
     }
 
-    /// The place that a call of `class` could take now.
-    pub fn place_for(&self, class: Class) -> Option<Lane> {
+    /// The place that a call of `kind` could take now.
+    pub fn place_for(&self, kind: &Kind) -> Option<Lane> {
+        let own = kind.class.lane;
+        let fits = self.has_connection_for(own)
+            && kind.listing.as_deref().is_none_or(|method| self.has_room_for_listing(method, own));
+        let is_free = |&lane: &Lane| lane <= own && self.places_taken[lane] < self.places[lane];
+        Lane::ALL.into_iter().find(is_free).filter(|_| fits)
+    }
+
+    fn has_room_for_listing(&self, method: &str, lane: Lane) -> bool {
         // One more, so that an urgent listing need not wait behind every normal one.
-        let bulk_places = self.bulk_places + usize::from(self.is_privileged(class.lane));
-        if !self.has_connection_for(class.lane) || (class.bulk && self.bulk_taken >= bulk_places) {
-            return None;
-        }
-        Lane::ALL
-            .into_iter()
-            .find(|&lane| lane <= class.lane && self.places_taken[lane] < self.places[lane])
+        let places = self.bulk_places + usize::from(self.is_privileged(lane));
+        // Callers that time out and ask again must not pile work on a slow SPDK.
+        let in_spdk = self.listings.get(method).copied().unwrap_or_default();
+        self.bulk_taken < places && in_spdk < places + self.bulk_places
     }
 
     /// Whether a call may wait although other lanes' calls have filled the queue.
@@ -110,22 +134,28 @@ impl Capacity {
         self.connections_taken[lane] < self.places[lane] || claimed < MAX_CONNECTIONS
     }
 
-    pub fn take_place(&mut self, class: Class, place: Lane) {
+    pub fn take_place(&mut self, kind: &Kind, place: Lane) {
         self.places_taken[place] += 1;
-        self.bulk_taken += usize::from(class.bulk);
+        self.bulk_taken += usize::from(kind.class.bulk);
     }
 
-    pub fn take_connection(&mut self, class: Class) {
-        self.connections_taken[class.lane] += 1;
+    pub fn take_connection(&mut self, kind: &Kind) {
+        self.connections_taken[kind.class.lane] += 1;
+        self.listings_of(kind).into_iter().for_each(|count| *count += 1);
     }
 
-    pub fn free_place(&mut self, class: Class, place: Lane) {
+    pub fn free_place(&mut self, kind: &Kind, place: Lane) {
         self.places_taken[place] -= 1;
-        self.bulk_taken -= usize::from(class.bulk);
+        self.bulk_taken -= usize::from(kind.class.bulk);
     }
 
-    pub fn free_connection(&mut self, class: Class) {
-        self.connections_taken[class.lane] -= 1;
+    pub fn free_connection(&mut self, kind: &Kind) {
+        self.connections_taken[kind.class.lane] -= 1;
+        self.listings_of(kind).into_iter().for_each(|count| *count -= 1);
+    }
+
+    fn listings_of(&mut self, kind: &Kind) -> Option<&mut usize> {
+        Some(self.listings.entry(kind.listing.clone()?).or_default())
     }
 }
 
@@ -143,21 +173,25 @@ mod tests {
     }
 
     /// Starts calls until none fits, and says how many did.
-    fn fill(capacity: &mut Capacity, class: Class, abandon: bool) -> usize {
+    fn fill(capacity: &mut Capacity, kind: Kind, abandon: bool) -> usize {
         let start = || {
-            let place = capacity.place_for(class)?;
-            capacity.take_place(class, place);
-            capacity.take_connection(class);
+            let place = capacity.place_for(&kind)?;
+            capacity.take_place(&kind, place);
+            capacity.take_connection(&kind);
             if abandon {
-                capacity.free_place(class, place);
+                capacity.free_place(&kind, place);
             }
             Some(())
         };
         std::iter::from_fn(start).count()
     }
 
-    fn of(lane: Lane) -> Class {
-        Class { lane, ..Class::default() }
+    fn of(lane: Lane) -> Kind {
+        Kind::new(Class { lane, ..Class::default() }, &"call".into())
+    }
+
+    fn listing(method: &str, lane: Lane) -> Kind {
+        Kind::new(Class { lane, bulk: true, shareable: false }, &method.into())
     }
 
     #[test]
@@ -169,9 +203,17 @@ mod tests {
     #[test]
     fn bulk_calls_leave_most_places_free() {
         let mut capacity = capacity();
-        assert_eq!(fill(&mut capacity, Class { bulk: true, ..Class::default() }, false), 2);
-        assert_eq!(fill(&mut capacity, Class { bulk: true, ..of(Lane::Urgent) }, false), 1);
+        assert_eq!(fill(&mut capacity, listing("a", Lane::Normal), false), 2);
+        assert_eq!(fill(&mut capacity, listing("b", Lane::Urgent), false), 1);
         assert_eq!(fill(&mut capacity, of(Lane::Normal), false), 14);
+    }
+
+    #[test]
+    fn abandoned_listings_hold_up_their_own_method_only() {
+        let mut capacity = capacity();
+        assert_eq!(fill(&mut capacity, listing("slow", Lane::Normal), true), 4);
+        assert_eq!(fill(&mut capacity, listing("slow", Lane::Urgent), true), 1);
+        assert_eq!(fill(&mut capacity, listing("other", Lane::Normal), false), 2);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::connection::Connection;
 use crate::exchange::{Addressee, Pending};
-use crate::lanes::Capacity;
+use crate::lanes::{Capacity, Kind};
 use crate::{CallInfo, Class, Config, Lane, NotSent, Request, Snapshot, Stage};
 
 #[derive(Debug)]
@@ -29,14 +29,14 @@ struct State {
     next_id: u64,
     calls: BTreeMap<u64, Call>,
     /// Ids rise, so the first of each queue has waited longest.
-    queues: BTreeMap<Class, BTreeSet<u64>>,
+    queues: BTreeMap<Kind, BTreeSet<u64>>,
     idle: Vec<Connection>,
 }
 
 #[derive(Debug)]
 struct Call {
     request: Request,
-    class: Class,
+    kind: Kind,
     arrived: Instant,
     reply_by: Instant,
     progress: Progress,
@@ -79,11 +79,12 @@ impl Pool {
         class: Class,
         reply_by: Instant,
     ) -> Result<Ticket, NotSent> {
+        let kind = Kind::new(class, request.method());
         let mut state = self.0.lock();
         let waiting = state.queues.values().map(BTreeSet::len).sum();
-        let in_its_lane = state.queues.iter().filter(|(other, _)| other.lane == class.lane);
+        let in_its_lane = state.queues.iter().filter(|(other, _)| other.class.lane == class.lane);
         let in_its_lane = in_its_lane.map(|(_, queue)| queue.len()).sum();
-        let is_exempt = state.place_for(class).is_some()
+        let is_exempt = state.place_for(&kind).is_some()
             || state.capacity.saves_a_seat(class.lane, in_its_lane);
         if waiting >= state.max_waiting && !is_exempt {
             return Err(NotSent::QueueFull(waiting));
@@ -93,7 +94,7 @@ impl Pool {
         let (request, arrived) = (request.clone(), Instant::now());
         state.insert(
             id,
-            Call { request, class, arrived, reply_by, progress: Progress::Waiting, waker: None },
+            Call { request, kind, arrived, reply_by, progress: Progress::Waiting, waker: None },
         );
         state.dispatch();
         Ok(Ticket { pool: Arc::clone(self), id })
@@ -147,7 +148,7 @@ impl Pool {
     /// changed something that this reply does not show.
     pub fn gather_sharers(&self, request: &Request, sent: Mark) -> Vec<Addressee> {
         let mut state = self.0.lock();
-        let queues = state.queues.iter().filter(|(class, _)| class.shareable);
+        let queues = state.queues.iter().filter(|(kind, _)| kind.class.shareable);
         let sharers: Vec<_> = (queues.flat_map(|(_, queue)| queue.range(..sent.0)))
             .map(|id| (*id, &state.calls[id]))
             .filter(|(_, call)| call.request.as_bytes() == request.as_bytes())
@@ -165,7 +166,7 @@ impl Pool {
         let state = self.0.lock();
         let describe = |call: &Call| CallInfo {
             method: Arc::clone(call.request.method()),
-            lane: call.class.lane,
+            lane: call.kind.class.lane,
             stage: match call.progress {
                 Progress::Waiting => Stage::Waiting,
                 Progress::Placed(_) => Stage::Sent,
@@ -193,16 +194,16 @@ impl State {
         self.holds && !self.spdk_answers
     }
 
-    fn place_for(&self, class: Class) -> Option<Lane> {
-        self.capacity.place_for(class).filter(|_| !self.is_paused())
+    fn place_for(&self, kind: &Kind) -> Option<Lane> {
+        self.capacity.place_for(kind).filter(|_| !self.is_paused())
     }
 
-    /// Of the calls that fit, the oldest goes first, so no class starves.
+    /// Of the calls that fit, the oldest goes first, so no kind starves.
     fn dispatch(&mut self) {
         while let Some((id, place)) = self
             .queues
             .iter()
-            .filter_map(|(class, queue)| Some((*queue.first()?, self.place_for(*class)?)))
+            .filter_map(|(kind, queue)| Some((*queue.first()?, self.place_for(kind)?)))
             .min()
         {
             self.advance(id, Progress::Placed(place));
@@ -216,14 +217,18 @@ impl State {
         }
     }
 
+    fn queue(&mut self, kind: &Kind) -> &mut BTreeSet<u64> {
+        self.queues.entry(kind.clone()).or_default()
+    }
+
     fn insert(&mut self, id: u64, call: Call) {
         match call.progress {
-            Progress::Waiting => drop(self.queues.entry(call.class).or_default().insert(id)),
+            Progress::Waiting => drop(self.queue(&call.kind).insert(id)),
             Progress::Placed(place) => {
-                self.capacity.take_place(call.class, place);
-                self.capacity.take_connection(call.class);
+                self.capacity.take_place(&call.kind, place);
+                self.capacity.take_connection(&call.kind);
             }
-            Progress::Abandoned => self.capacity.take_connection(call.class),
+            Progress::Abandoned => self.capacity.take_connection(&call.kind),
             Progress::Sharing(_) => {}
         }
         self.calls.insert(id, call);
@@ -232,12 +237,12 @@ impl State {
     fn remove(&mut self, id: u64) -> Option<Call> {
         let call = self.calls.remove(&id)?;
         match call.progress {
-            Progress::Waiting => drop(self.queues.entry(call.class).or_default().remove(&id)),
+            Progress::Waiting => drop(self.queue(&call.kind).remove(&id)),
             Progress::Placed(place) => {
-                self.capacity.free_place(call.class, place);
-                self.capacity.free_connection(call.class);
+                self.capacity.free_place(&call.kind, place);
+                self.capacity.free_connection(&call.kind);
             }
-            Progress::Abandoned => self.capacity.free_connection(call.class),
+            Progress::Abandoned => self.capacity.free_connection(&call.kind),
             Progress::Sharing(_) => {}
         }
         Some(call)

@@ -27,8 +27,6 @@ const SHARE_LISTINGS: Setting =
     Setting::switch("share-listings", "Run identical listings that wait together as one")
         .default("true");
 
-/// With one of these parameters, a listing method looks up what is named.
-const SELECTORS: [&str; 4] = ["name", "names", "nqn", "uuid"];
 /// Parameters known to change nothing. Any other might, as `reset_mode` does.
 const FILTERS: [&str; 3] = ["lvs_name", "lvs_uuid", "tgt_name"];
 
@@ -67,11 +65,23 @@ impl Classifier {
             return Class { lane, bulk: false, shareable: false };
         }
         let names = request.parameter_names();
-        let is_lookup = names.iter().flatten().any(|name| SELECTORS.contains(&name.as_str()));
+        let is_lookup = names.iter().flatten().any(|name| selects(request.method(), name));
         let is_read_only =
             names.is_some_and(|names| names.iter().all(|name| FILTERS.contains(&name.as_str())));
-        Class { lane, bulk: !is_lookup, shareable: self.share_listings && is_read_only }
+        Class {
+            lane,
+            bulk: !is_lookup,
+            shareable: self.share_listings && is_read_only && !is_lookup,
+        }
     }
+}
+
+/// Whether `parameter` makes a listing method look up what is named.
+fn selects(method: &str, parameter: &str) -> bool {
+    matches!(
+        (method, parameter),
+        (_, "name" | "names" | "nqn" | "uuid") | ("bdev_lvol_get_lvstores", "lvs_name")
+    )
 }
 
 #[cfg(test)]
@@ -99,6 +109,7 @@ mod tests {
             ("bdev_get_bdevs", "null", true, true),
             ("bdev_lvol_get_lvols", r#"{"lvs_name":"a"}"#, true, true),
             ("bdev_get_bdevs", r#"{"name":"a"}"#, false, false),
+            ("bdev_lvol_get_lvstores", r#"{"lvs_name":"a"}"#, false, false),
             ("bdev_get_iostat", r#"{"reset_mode":"all"}"#, true, false),
             ("bdev_get_iostat", r#"{"\u0072eset_mode":"all"}"#, true, false),
             ("bdev_get_iostat", r#"["all"]"#, true, false),

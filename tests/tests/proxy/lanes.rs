@@ -79,6 +79,24 @@ fn two_listings_run_at_a_time_while_lookups_pass_and_the_oldest_goes_next() {
 }
 
 #[test]
+fn listings_that_time_out_do_not_pile_up_in_spdk_or_hold_up_other_methods() {
+    let (spdk, agent) = scripted(&[("--urgent-timeout", "1ms")]);
+    eventually("SPDK has all the abandoned listings that it may", || {
+        assert_eq!(agent.try_send(&call("bdev_get_iostat").timeout(0.1)), Err(Failure::Dropped));
+        agent.calls("abandoned").len() == 4
+    });
+    let abandoned = [(); 4].map(|()| spdk.next_request());
+    let mut next = agent.begin(&call("bdev_get_iostat"), "waiting");
+
+    let _other = agent.begin(&call("bdev_get_bdevs"), "sent");
+    assert_eq!(spdk.next_request().method, "bdev_get_bdevs");
+
+    abandoned[0].reply(json!("late"));
+    spdk.next_request().reply(json!("listed"));
+    assert_eq!(next.receive().unwrap().result(), "listed");
+}
+
+#[test]
 fn a_queue_full_of_normal_calls_has_a_seat_for_an_urgent_one() {
     let (spdk, agent) = serving(&[
         ("--max-concurrent-calls", "1"),
