@@ -42,6 +42,10 @@ impl SharedView {
         });
     }
 
+    pub fn has_node(&self) -> bool {
+        self.0.borrow().node.is_some()
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<View> {
         self.0.subscribe()
     }

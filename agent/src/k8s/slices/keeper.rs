@@ -172,7 +172,10 @@ impl Keeper for SliceKeeper<'_> {
         if let Basis::Guess = basis {
             obstacles.extend(self.gap());
         }
-        if let Some(finding) = finding(&obstacles, basis, &view.dns) {
+        // A Node that went during this pass has taken its records along, and no pass follows.
+        if context.view.has_node()
+            && let Some(finding) = finding(&obstacles, basis, &view.dns)
+        {
             context.tally.set_dns(finding.clone());
             context.view.set(|view| &mut view.dns, finding);
         }
