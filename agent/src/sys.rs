@@ -10,16 +10,16 @@ pub fn adopt(descriptor: RawFd) -> OwnedFd {
     unsafe { OwnedFd::from_raw_fd(descriptor) }
 }
 
-/// Makes glibc give large buffers back when they are freed. Left alone it learns
-/// to keep them, up to 32 MiB each, in a heap for each thread.
+/// Makes glibc map each large buffer by itself, so that it grows without a copy and is given back
+/// when freed. Left alone glibc learns to keep them, up to 32 MiB each, in a heap for each thread.
 pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]
     // SAFETY: these only set numbers in the allocator, under its own lock.
     unsafe {
         use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
         mallopt(M_ARENA_MAX, 1);
-        mallopt(M_MMAP_THRESHOLD, 4 << 20);
-        mallopt(M_TRIM_THRESHOLD, 8 << 20);
+        mallopt(M_MMAP_THRESHOLD, 128 << 10);
+        mallopt(M_TRIM_THRESHOLD, 1 << 20);
     }
 }
 

@@ -1,24 +1,38 @@
-//! A cgroup of the node's own in every hierarchy, so that the kubelet rearranges no other.
+//! A cgroup of the test's own in every hierarchy: for a kubelet to rearrange, or to cap memory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::PATIENCE;
+use crate::abilities::{is_root, required};
+use crate::{PATIENCE, Process, Sandbox};
 
 const ROOT: &str = "/sys/fs/cgroup";
 
-/// Dropping it removes the groups, and all that the kubelet has made in them.
+/// Dropping it removes the groups, and any that were made in them. Drop their processes first.
 #[derive(Debug)]
 pub struct Cgroups {
     folders: Vec<PathBuf>,
     /// A line for each hierarchy: type, mount point and options. Empty with cgroup v2 alone.
-    pub hierarchies: String,
+    pub(crate) hierarchies: String,
 }
 
 impl Cgroups {
-    pub fn create(name: &str) -> Self {
+    /// Groups in which the kernel kills a process that needs more than `bytes`. That takes root.
+    pub fn with_memory_cap(sandbox: &Sandbox, bytes: u64) -> Option<Self> {
+        let problem = "a test under a memory cap CANNOT RUN here: it needs root";
+        let groups = required(is_root(), problem).then(|| Self::create(sandbox))?;
+        let mut limits = (groups.folders.iter()).flat_map(|folder| {
+            ["memory.max", "memory.limit_in_bytes"].map(|file| folder.join(file))
+        });
+        let limit = limits.find(|file| file.exists()).expect("a memory controller");
+        fs::write(limit, bytes.to_string()).expect("cap a cgroup's memory");
+        Some(groups)
+    }
+
+    pub(crate) fn create(sandbox: &Sandbox) -> Self {
+        let name = sandbox.path("").file_name().expect("a name").to_owned();
         let read = |path: &Path| fs::read_to_string(path).expect("read about cgroups");
         let memberships = read(Path::new("/proc/self/cgroup"));
         let mut groups = Self { folders: Vec::new(), hierarchies: String::new() };
@@ -38,7 +52,7 @@ impl Cgroups {
             });
             // In v2, our own group has processes and so cannot hand controllers down.
             let parent = PathBuf::from(format!("{point}{}", own.unwrap_or_default()));
-            let folder = parent.join(name);
+            let folder = parent.join(&name);
             fs::create_dir(&folder).expect("create a cgroup");
             groups.folders.push(folder.clone());
             for file in ["cpuset.cpus", "cpuset.mems"] {
@@ -53,14 +67,21 @@ impl Cgroups {
         groups
     }
 
+    /// Moves a running process in.
+    pub fn admit(&self, process: &Process) {
+        for door in self.doors() {
+            fs::write(door, process.pid().to_string()).expect("join a cgroup");
+        }
+    }
+
     /// The files to which a process writes its id to join.
-    pub fn doors(&self) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn doors(&self) -> impl Iterator<Item = PathBuf> {
         self.folders.iter().map(|folder| folder.join("cgroup.procs"))
     }
 }
 
 impl Drop for Cgroups {
-    /// The node's processes have been killed, but take a moment to go.
+    /// Their processes have been killed, but take a moment to go.
     fn drop(&mut self) {
         let deadline = Instant::now() + PATIENCE;
         for folder in &self.folders {

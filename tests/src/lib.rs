@@ -4,7 +4,9 @@
 //! [`Agent`] in it, and then acts as a caller. The harness panics on whatever a
 //! test cannot go on from, and a failing test prints its processes' logs.
 
+mod abilities;
 mod agent;
+mod cgroups;
 pub mod cluster;
 pub mod fake_host;
 pub mod http;
@@ -22,6 +24,7 @@ mod tools;
 mod wait;
 
 pub use agent::{Agent, Launch, OPS_PORT, PASSWORD, RPC_PORT, USERNAME};
+pub use cgroups::Cgroups;
 pub use metrics::Metrics;
 pub use process::{Finished, Process, run};
 pub use sandbox::Sandbox;

@@ -14,6 +14,7 @@ use anyhow::bail;
 pub use gate::Gate;
 pub use handover::Rendezvous;
 use handover::Successor;
+use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use term::{Pulse, Term};
 use tokio::task::JoinSet;
@@ -174,6 +175,10 @@ fn manage_resources() {
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
     if let Err(error) = raised {
         tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    // A huge page would make a reply's spare capacity resident, which no budget counts.
+    if let Err(error) = prctl::set_thp_disable(true) {
+        tracing::warn!(%error, "cannot turn transparent huge pages off");
     }
     sys::tune_allocator();
     tokio::spawn(async {

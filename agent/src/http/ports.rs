@@ -18,7 +18,8 @@ use crate::daemon::systemd;
 /// Enough for every caller that may wait, since a full backlog costs a caller a second.
 const BACKLOG: i32 = 4096;
 /// Without a limit the kernel keeps up to 4 MiB of a slow reader's reply, which no budget of ours sees.
-const MAX_UNSENT: u32 = 64 * 1024;
+/// It still keeps up to one more segment, of 64 KiB.
+const MAX_UNSENT: u32 = 8 * 1024;
 
 /// A socket that was listening before we came.
 #[derive(Debug)]

@@ -1,6 +1,5 @@
 //! Kubelets: a real one with containerd, and a stand-in for SPDK pods.
 
-mod cgroups;
 mod images;
 mod real;
 mod stand_in;

@@ -2,15 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::cgroups::Cgroups;
+use crate::abilities::{is_root, required};
 use crate::cluster::{Cluster, paths};
-use crate::{Finished, Process, eventually, run, tool, wait_for};
+use crate::{Cgroups, Finished, Process, eventually, run, tool, wait_for};
 
 /// The InternalIP of a [`Kubelet`]'s Node. It is on the sandbox's `lo`.
 pub const NODE_ADDRESS: &str = "198.51.100.2";
@@ -38,23 +37,14 @@ pub struct Kubelet<'a> {
 impl<'a> Kubelet<'a> {
     /// Whether we are the machine's root. If not, it warns, or with `CI=true` fails.
     pub fn can_run() -> bool {
-        let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-        if nix::unistd::geteuid().is_root() && map.split_whitespace().eq(["0", "0", "4294967295"]) {
-            return true;
-        }
-        let problem = "a kubelet test CANNOT RUN here: it needs root";
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{problem}");
-        // Unlike eprintln!, this shows for a test that passes.
-        writeln!(std::io::stderr(), "warning: {problem}").expect("write a warning");
-        false
+        required(is_root(), "a kubelet test CANNOT RUN here: it needs root")
     }
 
     /// Starts it as the Node called `name`, which may exist, and waits until that takes pods.
     pub fn start(cluster: &'a Cluster, name: &str) -> Self {
         let (sandbox, folder) = (&cluster.sandbox, cluster.sandbox.path("node"));
         run(sandbox.command("ip").args(["address", "add", NODE_ADDRESS, "dev", "lo"])).success();
-        let own_name = sandbox.path("").file_name().expect("a name").to_string_lossy().into_owned();
-        let cgroups = Cgroups::create(&own_name);
+        let cgroups = Cgroups::create(sandbox);
         write_config(&folder, &cgroups);
 
         let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
