@@ -3,7 +3,7 @@
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-packages=(kubernetes-{server,client,node}"=1.34" etcd coredns kubernetes-helm kustomize)
+packages=(kubernetes-{server,client,node}"=1.34" etcd=3.4.16 coredns kubernetes-helm kustomize)
 prefix=$TEST_TOOLS_DIR/kubernetes
 # Written last, so that an interrupted or outdated install is done again.
 stamp=$prefix/packages

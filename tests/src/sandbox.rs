@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::run;
 
@@ -51,6 +51,14 @@ impl Sandbox {
         let path = self.path(name);
         fs::write(&path, content).expect("write a file in the sandbox");
         path
+    }
+
+    /// Writes a file that can be run at once.
+    pub fn write_program(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        // Another test's fork may inherit what we have open for writing, and such a file cannot be run.
+        let source = NamedTempFile::new_in(self.folder.path()).expect("create a file");
+        fs::write(&source, content).expect("write a program");
+        run(self.command("install").arg(source.path()).arg(self.path(name))).success();
     }
 
     /// A command that works in the sandbox's folder, and inherits no settings or proxies.

@@ -38,9 +38,10 @@ fn program(sandbox: &Sandbox, name: &str, flags: &str) -> Command {
 
 impl ControlPlane {
     pub fn start(sandbox: &Sandbox) -> Self {
+        // A sync can stall for seconds behind another test's writes, and no test kills etcd.
         let etcd = format!(
             "--data-dir=etcd --listen-client-urls={ETCD_URL} --advertise-client-urls={ETCD_URL}
-            --listen-peer-urls=http://127.0.0.1:2380"
+            --listen-peer-urls=http://127.0.0.1:2380 --unsafe-no-fsync"
         );
         let etcd = Process::spawn(&mut program(sandbox, "etcd", &etcd));
         let authority = Authority::new(sandbox, "cluster-ca");

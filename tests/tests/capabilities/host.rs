@@ -1,7 +1,6 @@
 //! A host made of plain files.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use spdk_agent_tests::{Finished, Launch, Sandbox, agent_binary, run};
@@ -22,8 +21,7 @@ impl PlainHost {
         host.write("lib/modules/6.12.0-test/modules.dep", "kernel/drivers/md/dm-vdo.ko.xz:\n");
         // The only modprobe on the agent's PATH leaves a trace, and loads nothing.
         fs::create_dir(host.sandbox.path("bin")).expect("create a folder");
-        let modprobe = host.sandbox.write("bin/modprobe", "#!/bin/sh\n: >modprobe-ran\n");
-        fs::set_permissions(modprobe, fs::Permissions::from_mode(0o755)).expect("set a mode");
+        host.sandbox.write_program("bin/modprobe", "#!/bin/sh\n: >modprobe-ran\n");
         host
     }
 

@@ -79,8 +79,8 @@ pub fn a_retry_mends_a_start_that_was_cut_off(cluster: &Cluster) {
         // Each start differs from the one before, so each replaces a pod.
         let body = rig.body(PORT, json!({"total_mem": (2_000 + sends) * 1_000_000}));
         let request = Snode::posting("spdk_process_start", body.to_string());
-        wire.sends_left.store(sends, Ordering::SeqCst);
         wire.agent.store(agent.process.pid().as_raw().into(), Ordering::SeqCst);
+        wire.sends_left.store(sends, Ordering::SeqCst);
         rig.snode.0.send(&request).ok();
         if wire.agent.swap(0, Ordering::SeqCst) != 0 {
             assert!(sends > 6, "a start that replaces a pod makes more requests than {sends}");

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
 use serde_json::json;
@@ -88,8 +87,7 @@ pub fn the_kubelet_has_to_advertise_the_hugepages(cluster: &Cluster) {
 
     let script =
         format!("#!/bin/sh\necho \"$*\" >>{}\n[ \"$8\" = kubelet.service ]\n", calls.display());
-    fs::write(programs.join("busctl"), script).expect("write a stand-in");
-    fs::set_permissions(programs.join("busctl"), fs::Permissions::from_mode(0o755)).expect("chmod");
+    cluster.sandbox.write_program(programs.join("busctl"), script);
     let restarts = || fs::read_to_string(&calls).unwrap_or_default();
     thread::scope(|scope| {
         scope.spawn(|| rig.start(PORT));

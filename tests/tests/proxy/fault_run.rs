@@ -89,11 +89,7 @@ impl Run<'_> {
 
     fn inject(&self, fault: usize, kind: u8, spdk: &mut Spdk) {
         match kind {
-            0 => {
-                spdk.freeze();
-                self.hang_up_in_the_queue(&format!("left-{fault}"));
-                spdk.thaw();
-            }
+            0 => self.hang_up_in_the_queue(&format!("left-{fault}"), spdk),
             // Also cuts off whatever replies were being written.
             1 | 2 => {
                 self.epoch.fetch_add(1, SeqCst);
@@ -113,7 +109,7 @@ impl Run<'_> {
     }
 
     /// With SPDK frozen, two listings fill the bulk places, so a third surely waits.
-    fn hang_up_in_the_queue(&self, name: &str) {
+    fn hang_up_in_the_queue(&self, name: &str, spdk: &Spdk) {
         let marked =
             |method, mark| self.agent.rpc.begin(&Request::call(method, json!({"lvs_name": mark})));
         let shows = |method: &str, stages: &[&str]| {
@@ -123,6 +119,10 @@ impl Run<'_> {
                 .filter(|call| call["method"] == method)
                 .count()
         };
+        eventually("earlier fillers have ended", || {
+            shows("bdev_lvol_get_lvols", &["sent", "waiting"]) == 0
+        });
+        spdk.freeze();
         let _fillers = ["a", "b"].map(|mark| marked("bdev_lvol_get_lvols", mark));
         eventually("the fillers have arrived", || {
             shows("bdev_lvol_get_lvols", &["sent", "waiting"]) == 2
@@ -131,6 +131,7 @@ impl Run<'_> {
         eventually("the leaver waits", || shows("nvmf_get_stats", &["waiting"]) == 1);
         drop(leaver);
         eventually("the leaver is gone", || shows("nvmf_get_stats", &["waiting"]) == 0);
+        spdk.thaw();
     }
 }
 

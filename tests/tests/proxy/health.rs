@@ -65,6 +65,7 @@ fn the_link_fails_after_three_retries_and_is_still_tried() {
 fn status_shows_the_instance_and_its_calls() {
     let (spdk, agent) = serving(&[("--max-concurrent-calls", "1")]);
     agent.try_send(&gated().timeout(0.5)).unwrap_err();
+    agent.await_calls("abandoned", 1);
     let _sent = agent.begin(&gated(), "sent");
     let _waiting = agent.begin(&call("rpc_get_methods"), "waiting");
 
