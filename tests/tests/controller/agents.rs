@@ -25,7 +25,7 @@ pub fn storage_worker<'a>(cluster: &'a Cluster, name: &str) -> (Worker<'a>, Laun
     (worker, launch)
 }
 
-fn set_label(cluster: &Cluster, worker: &Worker, value: Value) {
+pub fn set_label(cluster: &Cluster, worker: &Worker, value: Value) {
     cluster.admin.patch(&worker.path(), json!({"metadata": {"labels": {STORAGE_LABEL: value}}}));
 }
 
@@ -42,7 +42,7 @@ pub fn expire(cluster: &Cluster, worker: &Worker) {
     cluster.admin.patch(&worker.lease_path(), json!({"spec": spec}));
 }
 
-fn slice_path(worker: &Worker) -> String {
+pub fn slice_path(worker: &Worker) -> String {
     format!("{}/{PROXY_SERVICE}.{}", paths::SLICES, worker.name)
 }
 

@@ -79,8 +79,16 @@ impl<'a> Host<'a> {
 
     /// A claim on a `local` volume, named after the Node, and its pod.
     pub fn local_claim(&self) -> Claim<'a> {
-        self.claim(APPS, &self.name, json!({"local": {"path": "/data"}}), HOSTNAME)
-            .with_pod(&self.name)
+        self.claim_with_pod_on(&self.name)
+    }
+
+    /// Like that, with a pod that has no Node yet. Such a pod does not keep a deleted claim.
+    pub fn unscheduled_claim(&self) -> Claim<'a> {
+        self.claim_with_pod_on("")
+    }
+
+    fn claim_with_pod_on(&self, node: &str) -> Claim<'a> {
+        self.claim(APPS, &self.name, json!({"local": {"path": "/data"}}), HOSTNAME).with_pod(node)
     }
 
     /// A claim on a volume of `source`, which is tied to this Node's value of the label `key`.

@@ -136,3 +136,30 @@ pub fn a_pod_on_another_node_holds_the_claim(cluster: &Cluster) {
     claim.consent();
     claim.await_hold("UsedElsewhere");
 }
+
+pub fn fencing_that_is_being_deleted_does_not_count(cluster: &Cluster) {
+    let host = Host::new(cluster, "called-off");
+    let claim = host.local_claim();
+    host.set_ready("Unknown");
+    let fencing = host.start_fencing();
+    cluster.admin.patch(&fencing, json!({"metadata": {"finalizers": ["example.com/cleanup"]}}));
+    let mut marks = claim.await_mark();
+    cluster.admin.delete(&fencing);
+    host.complete(&fencing);
+    claim.await_annotations(Value::is_null);
+
+    // Nor does it with the mark that it once led to, and consent.
+    marks[CONSENT] = "true".into();
+    claim.annotate(marks);
+    claim.await_annotations(Value::is_null);
+    claim.assert_intact();
+}
+
+pub fn an_unscheduled_pod_waits_for_the_handshake_and_goes_with_its_claim(cluster: &Cluster) {
+    let host = Host::new(cluster, "pending");
+    let claim = host.unscheduled_claim();
+    host.die();
+    claim.await_hold("AwaitingConsent");
+    claim.consent();
+    claim.await_gone();
+}

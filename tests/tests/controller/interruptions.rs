@@ -100,15 +100,33 @@ pub fn a_kill_at_any_step_is_resumed(cluster: &Cluster) {
 pub fn a_change_just_before_a_delete_stops_it(cluster: &Cluster) {
     let relay = Relay::start(cluster);
     let _controller = Controller::acting(cluster, &[&relay.flag, LONG_LEASE]);
-    let consent_until = |name: &str, request: &str| {
-        let host = Host::new(cluster, name);
-        let claim = host.local_claim();
+    let catch = |host: &Host, claim: &Claim, request: &str| {
         host.die();
         claim.await_hold("AwaitingConsent");
         let trap = relay.trap(request);
         claim.consent();
-        (host, claim, trap.caught())
+        trap.caught()
     };
+    let consent_until = |name: &str, request: &str| {
+        let host = Host::new(cluster, name);
+        let claim = host.local_claim();
+        let request = catch(&host, &claim, request);
+        (host, claim, request)
+    };
+
+    // Unscheduled pods outlast their claim. They are deleted, but not one that has found a Node.
+    let host = Host::new(cluster, "placed");
+    let placed = host.unscheduled_claim();
+    placed.add_pod("placed-2", "");
+    let request = catch(&host, &placed, &pod_delete("placed"));
+    until("the claim is gone", || cluster.admin.get(&placed.path).is_none());
+    let trap = relay.trap(&pod_delete("placed-2"));
+    request.release();
+    let (request, second) = (trap.caught(), placed.pod_path("placed-2"));
+    let binding = json!({"metadata": {"name": "placed-2"}, "target": {"name": "a-live-node"}});
+    cluster.admin.create(&format!("{second}/binding"), binding);
+    request.release();
+    drop(host);
 
     // Only the second look, after the scan has decided to delete, gets a single volume.
     let (host, claim, request) =
@@ -117,6 +135,8 @@ pub fn a_change_just_before_a_delete_stops_it(cluster: &Cluster) {
     request.release();
     claim.await_hold("ClaimUnmarked");
     assert!(claim.annotations().is_null());
+    // Scans run in turn, so by now the earlier deletes have been answered.
+    assert!(!placed.has_pod() && cluster.admin.get(&second).is_some());
 
     let (host, claim, request) = consent_until("regrets", &claim_request("DELETE", "regrets"));
     claim.annotate(json!({CONSENT: "false"}));

@@ -10,8 +10,10 @@ mod app;
 mod guards;
 mod interruptions;
 mod relay;
+mod retirement;
 mod rig;
 mod stops;
+mod triggers;
 
 use spdk_agent_tests::cluster::{Cluster, Scenario};
 use spdk_agent_tests::{Sandbox, agent_binary, run, scenarios};
@@ -30,7 +32,9 @@ const SIDE_BY_SIDE: &[Scenario] = scenarios![
     guards::only_local_claims_in_listed_namespaces_are_touched,
     guards::consent_counts_for_one_outage,
     guards::fencing_counts_for_one_outage,
+    guards::fencing_that_is_being_deleted_does_not_count,
     guards::a_pod_on_another_node_holds_the_claim,
+    guards::an_unscheduled_pod_waits_for_the_handshake_and_goes_with_its_claim,
 ];
 
 /// Each of these starts its own controllers, or changes what holds for the whole cluster.
@@ -39,6 +43,9 @@ const IN_TURN: &[Scenario] = scenarios![
     stops::the_budget_counts_every_node_that_is_not_ready,
     stops::an_incomplete_scan_is_reported_and_retried,
     stops::cleanup_removes_marks_of_any_name,
+    triggers::a_change_of_readiness_starts_a_scan_and_a_heartbeat_does_not,
+    retirement::an_empty_selector_keeps_every_record,
+    retirement::records_outlast_a_failed_read_and_go_in_spite_of_a_kill,
     interruptions::a_restart_spends_no_attempt,
     interruptions::a_kill_at_any_step_is_resumed,
     interruptions::a_change_just_before_a_delete_stops_it,

@@ -17,6 +17,8 @@ pub const PLAIN_PORT: u16 = 8001;
 struct Rules {
     trap: Option<(String, Sender<Caught>)>,
     refused: Option<String>,
+    /// The first line of each request so far.
+    seen: Vec<String>,
 }
 
 pub struct Relay {
@@ -65,6 +67,15 @@ impl Relay {
     pub fn refuse(&self, text: &str) {
         self.rules.lock().unwrap().refused = Some(text.to_owned());
     }
+
+    pub fn stop_refusing(&self) {
+        self.rules.lock().unwrap().refused = None;
+    }
+
+    /// How many requests have had `text` in their first line.
+    pub fn count(&self, text: &str) -> usize {
+        self.rules.lock().unwrap().seen.iter().filter(|line| line.contains(text)).count()
+    }
 }
 
 impl Trap {
@@ -86,6 +97,7 @@ fn forward(mut client: TcpStream, mut server: &TcpStream, rules: &Mutex<Rules>) 
         let text = String::from_utf8_lossy(&buffer[..length]);
         let line = text.lines().next().unwrap_or_default();
         let mut rules = rules.lock().unwrap();
+        rules.seen.push(line.to_owned());
         if rules.refused.as_ref().is_some_and(|refused| line.contains(refused.as_str())) {
             break;
         }
