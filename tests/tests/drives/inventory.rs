@@ -106,14 +106,19 @@ fn a_note_of_version_1_names_a_drive_that_spdk_has_until_another_is_plugged_in()
     controller.bind("vfio-pci");
     let own = rig.path("/sys/bus/pci/devices/0000:01:00.0").metadata().unwrap().ino();
     std::fs::create_dir_all(rig.sandbox.path("run/drives")).unwrap();
-    for (inode, serial) in [(own, json!("S0")), (own + 1, Value::Null)] {
-        let note = json!({
-            "version": 1, "inode": inode,
-            "serial": "S0", "model": "Example SSD", "size": SIZE, "sector_size": 512,
-        });
-        rig.sandbox.write("run/drives/0000:01:00.0.json", note.to_string());
-        assert_eq!(rig.report()["devices"][0]["serial"], serial);
-    }
+    let note = include_str!("../../fixtures/drives/identity-v1.json");
+    let report_with = |note: &str, inode: u64| {
+        let note = note.replace(r#""inode":21504"#, &format!(r#""inode":{inode}"#));
+        rig.sandbox.write("run/drives/0000:01:00.0.json", note);
+        rig.report()["devices"][0].take()
+    };
+    let noted = json!({
+        "serial": "NOTED", "model": "Noted SSD", "size": 3_840_755_982_336_u64, "sector_size": 4096,
+    });
+    assert_has(&report_with(note, own), noted);
+    assert_eq!(report_with(note, own + 1)["serial"], Value::Null);
+    let newer = note.replace(r#""version":1"#, r#""version":2"#);
+    assert_eq!(report_with(&newer, own)["serial"], Value::Null);
 }
 
 #[test]
