@@ -21,7 +21,7 @@ storageNodes: {}
 # adds labels, conditions and stable DNS. storageNodes then defaults to the operator's label.
 besideOperator: false
 
-# Load the kernel modules that a capability lacks.
+# Load the kernel modules that a capability lacks, and SPDK's drivers where drives are claimed.
 loadModules: true
 
 log:

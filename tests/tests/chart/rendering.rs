@@ -47,6 +47,16 @@ fn naming_drives_claims_them_and_opens_no_node_api() {
 }
 
 #[test]
+fn no_container_loads_modules_unless_the_values_allow_it() {
+    let claims = "storageNodes.a=b,drives.all=nvme";
+    let off = [r#"LOAD_MODULES, value: "false""#, r#"NO_LOAD_DRIVERS, value: "true""#];
+    assert_renders("defaults", claims, &[CONFIGURE], &off);
+    for change in ["loadModules=false", "platform=talos"] {
+        assert_renders("defaults", &format!("{claims},{change}"), &off, &["/lib/modules"]);
+    }
+}
+
+#[test]
 fn the_node_api_opens_only_behind_a_guard_or_with_a_warning() {
     let warning = "open to anyone";
     for guard in ["tls.provider=cert-manager", "nodeApi.allowedNetworks={10.0.0.0/8}"] {

@@ -23,6 +23,10 @@ const UPGRADE: Setting = Setting::switch(
     "upgrade",
     "Adopt a hand edit of masks, drives or interfaces, and reserve hugepages",
 );
+const NO_LOAD_DRIVERS: Setting = Setting::switch(
+    "no-load-drivers",
+    "Neither load vfio_pci and uio_pci_generic, nor have the host load them at boot",
+);
 
 pub struct ConfigureSettings {
     pub request: Request,
@@ -44,7 +48,8 @@ impl ConfigureSettings {
         let (owner, force, yes) =
             (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
         let settings = HostSettings::read(sources);
-        let request = Request { settings, owner, task, force, dry_run: false };
+        let loads_drivers = !sources.get::<bool>(&NO_LOAD_DRIVERS);
+        let request = Request { settings, owner, task, force, loads_drivers, dry_run: false };
         Self { request, worker: Worker::read(sources), yes }
     }
 }

@@ -138,7 +138,8 @@ impl Run<'_> {
     /// Loads SPDK's drivers, now and at each boot. Binding says so later if it lacks one.
     pub(super) fn load_drivers(&self, config: &Config) {
         let host = &self.request.settings.host;
-        if self.request.dry_run || !host.is_live() || config.block_entries().next().is_some() {
+        let is_wanted = self.request.loads_drivers && !self.request.dry_run;
+        if !is_wanted || !host.is_live() || config.block_entries().next().is_some() {
             return;
         }
         for module in SPDK_MODULES {

@@ -29,6 +29,7 @@ pub struct Request {
     pub owner: Option<String>,
     pub task: Task,
     pub force: bool,
+    pub loads_drivers: bool,
     pub dry_run: bool,
 }
 

@@ -23,7 +23,9 @@ pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
     assert_fails(unnamed, "no drive is left for slot 1");
 
     let configure = format!("{CONFIGURE} --pci-allowed {first},{second}");
-    guest.output(&configure);
+    guest.output(&format!("modprobe -r uio_pci_generic; {configure} --no-load-drivers"));
+    let traces = "shopt -s nullglob; echo /sys/module/uio_pci* /etc/modules-load.d/*";
+    assert_eq!(guest.output(traces), "");
     let config = guest.run(&format!("cat {CONFIG}")).json();
     assert_has(&config["nodes"][0], json!({"socket": 0, "ssd_pcis": [first], "isolated": [1, 3]}));
     assert_has(&config["nodes"][1], json!({"socket": 1, "ssd_pcis": [second], "isolated": [5, 7]}));
@@ -32,6 +34,7 @@ pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
 
     devices(guest, &format!("bind {first}"));
     assert_eq!(guest.run(&format!("{configure} --json")).json(), config);
+    guest.output("test -d /sys/module/uio_pci_generic");
     devices(guest, &format!("format {second} --yes"));
     assert_has(&drive(guest, "B"), json!({"driver": "vfio-pci", "sector_size": 4096}));
     assert_fails(guest.run("spdk-agent configure --upgrade"), "shortfall");
