@@ -7,7 +7,7 @@ use probes::PciAddress;
 use probes::nvme::Controller;
 use serde::{Deserialize, Serialize};
 
-use super::Drives;
+use super::{Drives, Refusal};
 use crate::files;
 
 const VERSION: u32 = 1;
@@ -54,7 +54,12 @@ impl Drives {
         noted.unwrap_or_else(|| Identity::of(controller))
     }
 
-    /// The note only serves reports, so a failure to write it stops nothing.
+    /// The serial of the drive at `address`, as far as [`Self::identity`] tells.
+    pub fn known_serial(&self, address: PciAddress) -> Result<Option<String>, Refusal> {
+        Ok(self.identity(&self.controller(address)?).serial)
+    }
+
+    /// The kernel can be asked again, so a failure to write the note stops nothing.
     pub(super) fn remember(&self, controller: &Controller) {
         let is_worth_it = self.host.is_live() && controller.serial.is_some();
         let Some(inode) = self.inode(controller.pci).filter(|_| is_worth_it) else { return };

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU16;
 
-use probes::PciAddress;
 use serde::Deserialize;
 
 use super::answer::{Answer, DONE, Error};
@@ -30,11 +29,6 @@ pub async fn is_up(worker: &Worker, Process { rpc_port, cluster_id }: Process) -
     let port = rpc_port.0.get();
     let is_up = worker.pods.is_up(port, cluster_id.as_deref()).await?;
     is_up.then_some(DONE).ok_or_else(|| Error::Refused(format!("no SPDK runs on port {port}")))
-}
-
-pub async fn ensure_no_instance_has(worker: &Worker, drive: PciAddress) -> Result<(), Error> {
-    let in_use = |port| format!("{drive} is in use: the instance on port {port} has it");
-    worker.pods.user_of(drive).await?.map_or(Ok(()), |port| Err(Error::Refused(in_use(port))))
 }
 
 impl From<pods::Error> for Error {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use probes::PciAddress;
 
 use super::record::Record;
-use super::{Launch, Sighting};
+use super::{Launch, Sighting, Subject};
+use crate::slots::cpus::Cpu;
 
 /// In lblk mode every instance is given this, since an empty list would give it all drives.
 const DUMMY_DRIVE: &str = "0000:00:00.0";
@@ -17,12 +18,14 @@ pub struct Tenant {
     pub is_live: bool,
     cluster: String,
     drives: Vec<PciAddress>,
+    /// They tell its slot in lblk mode. Empty in the other mode, and for a pod.
+    lblk_cpus: Vec<Cpu>,
 }
 
 impl Tenant {
     pub fn of_pod(pod: &Sighting) -> Self {
         let (cluster, drives) = (pod.cluster.clone(), pod.drives.clone());
-        Self { port: pod.port, is_live: pod.is_live(), cluster, drives }
+        Self { port: pod.port, is_live: pod.is_live(), cluster, drives, lblk_cpus: Vec::new() }
     }
 
     pub fn of_record(record: &Record, is_live: bool) -> Self {
@@ -31,11 +34,19 @@ impl Tenant {
 
     pub fn of_launch(launch: &Launch, is_live: bool) -> Self {
         let (cluster, drives) = (launch.cluster.clone(), launch.drives.clone());
-        Self { port: launch.port(), is_live, cluster, drives }
+        let is_lblk = drives.iter().any(|drive| drive.to_string() == DUMMY_DRIVE);
+        let lblk_cpus = if is_lblk { launch.cpus() } else { Vec::new() };
+        Self { port: launch.port(), is_live, cluster, drives, lblk_cpus }
     }
 
     pub fn has(&self, drive: PciAddress) -> bool {
         self.drives.contains(&drive) && drive.to_string() != DUMMY_DRIVE
+    }
+
+    pub fn takes(&self, drive: &Subject) -> bool {
+        drive.controllers.iter().any(|address| self.has(*address))
+            || drive.slot_cpus.iter().any(|cpu| self.lblk_cpus.contains(cpu))
+            || drive.exporter == Some(self.port)
     }
 
     fn shared_drive(&self, launch: &Launch) -> Option<PciAddress> {

@@ -9,14 +9,33 @@ use probes::PciAddress;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::admission::Tenant;
 use super::{Error, Launch, Pods};
+use crate::slots::cpus::Cpu;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A drive, and all by which an instance is known to take it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Subject {
+    pub name: String,
+    pub controllers: Vec<PciAddress>,
+    /// Those of its lblk slot. A start in that mode names no drive, and takes its slot's.
+    pub slot_cpus: Vec<Cpu>,
+    /// The port of the instance that serves it as an nbd device.
+    pub exporter: Option<u16>,
+}
+
+impl From<PciAddress> for Subject {
+    fn from(address: PciAddress) -> Self {
+        Self { name: address.to_string(), controllers: vec![address], ..Self::default() }
+    }
+}
+
 /// An operation on a drive. It lasts until this is dropped.
 pub struct DriveWork {
-    drive: PciAddress,
-    busy: watch::Sender<Vec<PciAddress>>,
+    drive: Subject,
+    busy: watch::Sender<Vec<Subject>>,
 }
 
 impl Drop for DriveWork {
@@ -30,15 +49,20 @@ impl Drop for DriveWork {
 }
 
 impl Pods {
-    /// Holds back the starts that name `drive`. Call it before [`Self::user_of`].
-    pub fn begin_work_on(&self, drive: PciAddress) -> DriveWork {
-        self.busy_drives.send_modify(|busy| busy.push(drive));
-        DriveWork { drive, busy: self.busy_drives.clone() }
+    /// Holds back the starts that take `drive`. Call it before looking for a user or a starter.
+    pub fn begin_work_on(&self, drive: &Subject) -> DriveWork {
+        self.busy_drives.send_modify(|busy| busy.push(drive.clone()));
+        DriveWork { drive: drive.clone(), busy: self.busy_drives.clone() }
+    }
+
+    /// The port of a start that is under way, and takes `drive`.
+    pub fn starter_of(&self, drive: &Subject) -> Option<u16> {
+        self.operations.starter_of(drive)
     }
 
     pub(super) async fn await_idle_drives(&self, launch: &Launch) -> Result<(), Error> {
-        let first =
-            |busy: &[PciAddress]| busy.iter().copied().find(|it| launch.drives.contains(it));
+        let tenant = Tenant::of_launch(launch, true);
+        let first = |busy: &[Subject]| Some(busy.iter().find(|it| tenant.takes(it))?.name.clone());
         let mut busy = self.busy_drives.subscribe();
         let Some(drive) = first(&busy.borrow()) else { return Ok(()) };
         tracing::info!(port = launch.port(), %drive, "the start waits for an operation on a drive");

@@ -4,6 +4,7 @@
 //! its processes. Pods of simplyblock's own making have only the last two.
 
 mod admission;
+mod drive_check;
 mod drive_work;
 mod follow;
 mod hugepages;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+pub use drive_work::Subject;
 use probes::PciAddress;
 pub use request::{Launch, StartRequest};
 pub use settings::PodSettings;
@@ -84,7 +86,7 @@ pub struct Pods {
     /// Starts share the slots, drives, hugepages and kubelet, so they take turns.
     starting: Arc<Mutex<()>>,
     /// The drives on which an operation is under way.
-    busy_drives: watch::Sender<Vec<PciAddress>>,
+    busy_drives: watch::Sender<Vec<Subject>>,
 }
 
 impl Pods {
@@ -159,9 +161,9 @@ impl Pods {
     }
 
     /// The port of the live or starting instance that has the drive. An error means that we cannot tell.
-    pub async fn user_of(&self, drive: PciAddress) -> Result<Option<u16>, Error> {
+    pub async fn user_of(&self, drive: &Subject) -> Result<Option<u16>, Error> {
         // First, since a start that ends meanwhile has left a pod for the list.
-        if let Some(port) = self.operations.starter_of(drive) {
+        if let Some(port) = self.starter_of(drive) {
             return Ok(Some(port));
         }
         // The watch may not have heard yet of a start or a kill that has just been answered.
@@ -172,10 +174,16 @@ impl Pods {
         let watched = self.watched.borrow().clone();
         let pods = listed.as_ref().or(watched.pods.as_ref());
         let tenants = self.roster.tenants(pods.map_or(&[], Vec::as_slice)).await;
-        match tenants.iter().find(|tenant| tenant.is_live && tenant.has(drive)) {
+        match tenants.iter().find(|tenant| tenant.is_live && tenant.takes(drive)) {
             None if pods.is_none() => Err(Error::Fault(watched.why_unknown())),
             user => Ok(user.map(|tenant| tenant.port)),
         }
+    }
+
+    /// The serials of the drives outside the config that instances were last given at `address`.
+    pub fn added_at(&self, address: PciAddress) -> Vec<String> {
+        let records = self.roster.records().into_iter();
+        records.filter_map(|mut record| record.added_drives.remove(&address)).collect()
     }
 
     /// When the latest pod was asked for.

@@ -9,12 +9,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use probes::PciAddress;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::admission::Tenant;
-use super::{Error, Launch};
+use super::{Error, Launch, Subject};
 use crate::daemon::Gate;
 
 /// Lets a kill that runs out of patience name the cause itself.
@@ -84,11 +83,11 @@ impl Operations {
         answer_within(START_ANSWER_TIME, "start", outcome).await
     }
 
-    /// The port of a start that is under way, and names `drive`.
-    pub fn starter_of(&self, drive: PciAddress) -> Option<u16> {
+    /// The port of a start that is under way, and takes `drive`.
+    pub fn starter_of(&self, drive: &Subject) -> Option<u16> {
         let lanes = self.lanes.lock();
         let mut launches = lanes.values().filter_map(|lane| Some(&lane.start.as_ref()?.launch));
-        launches.find(|launch| Tenant::of_launch(launch, true).has(drive)).map(Launch::port)
+        launches.find(|launch| Tenant::of_launch(launch, true).takes(drive)).map(Launch::port)
     }
 
     /// Calls the instance's start off, and runs `work`, or joins the same kill.

@@ -25,12 +25,22 @@ impl Pods {
         let late = |_| Err(Error::Fault(format!("reading /proc took over {SEARCH_TIME:?}")));
         timeout(SEARCH_TIME, search).await.unwrap_or_else(late)
     }
+
+    /// The port of our instance that serves the nbd device `name`, if /proc shows one. It blocks.
+    pub fn exporter_of(&self, name: &str) -> Result<Option<u16>, Unreadable> {
+        let host = &self.host.host;
+        let Some(server) = host.value(format!("/sys/block/{name}/pid"))? else { return Ok(None) };
+        let mut ports = self.roster.records().into_iter().map(|record| record.launch.port());
+        Ok(ports.find(|port| is_of_instance(host, server, *port)))
+    }
 }
 
 fn find(host: &Host, port: u16) -> Result<Option<u32>, Unreadable> {
-    let is_of_instance =
-        |pid: &u32| has_socket_argument(host, *pid, port) || has_spdk_variables(host, *pid, port);
-    Ok(ids(host, "/proc")?.into_iter().find(is_of_instance))
+    Ok(ids(host, "/proc")?.into_iter().find(|pid| is_of_instance(host, *pid, port)))
+}
+
+fn is_of_instance(host: &Host, pid: u32, port: u16) -> bool {
+    has_socket_argument(host, pid, port) || has_spdk_variables(host, pid, port)
 }
 
 /// The ids of the processes or threads in a folder of /proc.

@@ -1,11 +1,15 @@
 //! What we remember of an instance, and how that follows its pod and its SPDK.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use probes::PciAddress;
 use serde::{Deserialize, Serialize};
 
 use super::{Launch, Phase, Sighting};
 use crate::instances::State;
+
+pub type Serials = BTreeMap<PciAddress, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -15,6 +19,9 @@ pub struct Record {
     pub launch: Launch,
     pub stage: Stage,
     pub has_answered: bool,
+    /// Its drives that the config lacks. A restart brings them, and the control plane stores them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub added_drives: Serials,
 }
 
 /// How far its pod has come. It only moves forward, so late news changes nothing.
@@ -37,6 +44,7 @@ impl Record {
             launch,
             stage: Stage::Planned,
             has_answered: false,
+            added_drives: Serials::new(),
         }
     }
 

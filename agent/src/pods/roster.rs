@@ -186,7 +186,8 @@ impl Roster {
             pods.iter().filter(|it| it.is_live()).map(Tenant::of_pod).collect();
         for record in self.records() {
             // SPDK outlives a pod that was deleted by force.
-            let is_live = self.is_spdk_there(record.launch.port()).await;
+            let is_live = pods.iter().any(|pod| record.owns(pod) && pod.is_live())
+                || self.is_spdk_there(record.launch.port()).await;
             tenants.push(Tenant::of_record(&record, is_live));
         }
         tenants

@@ -11,11 +11,10 @@ use probes::cpu::Cpus;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::admission::{self, Tenant};
-use super::record::Record;
+use super::admission;
+use super::record::{Record, Serials};
 use super::roster::socket_folder;
 use super::{Error, Launch, NodeRoom, Pods, Sighting, blocking, resources};
-use crate::devices::{Claim, Drives, Refusal, Target};
 use crate::http::Ports;
 use crate::instances::{SocketPath, State};
 use crate::k8s::request::Failure;
@@ -37,6 +36,7 @@ enum Plan {
     Create {
         hostname: Option<String>,
         displaced: BTreeSet<u16>,
+        added_drives: Serials,
     },
 }
 
@@ -58,14 +58,17 @@ impl Pods {
             .map_err(|_| {
                 Error::Refused(format!("the worker was not ready within {PREPARATION_TIME:?}"))
             })??;
-        let (hostname, displaced) = match plan {
+        let (hostname, displaced, added_drives) = match plan {
             Plan::Keep(name) => return Ok(name),
-            Plan::Create { hostname, displaced } => (hostname, displaced),
+            Plan::Create { hostname, displaced, added_drives } => {
+                (hostname, displaced, added_drives)
+            }
         };
 
         self.carry_out_kill(port, None, REPLACEMENT_PATIENCE).await?;
         check_unheld(&launch)?;
-        let (record, earlier) = (Record::new(launch), self.roster.record(port));
+        let earlier = self.roster.record(port);
+        let record = Record { added_drives, ..Record::new(launch) };
         let blueprint = self.blueprint(&record, hostname).await?;
         // Before the pod can exist: a record that is left would let its port skip the slot count.
         displaced.into_iter().for_each(|port| self.roster.forget(port));
@@ -101,7 +104,8 @@ impl Pods {
         let slots = config.as_ref().map(|config| config.slots.len());
         admission::admit(launch, &tenants, slots).map_err(Error::Refused)?;
         self.check_port(launch, &pods)?;
-        self.check_host(launch, &tenants).await?;
+        self.check_cpus(launch).await?;
+        let added_drives = self.check_drives(launch, &tenants).await?;
 
         let hostname = room.hostname.clone();
         let trial = self.blueprint(&Record::new(launch.clone()), hostname.clone()).await?;
@@ -109,7 +113,8 @@ impl Pods {
         self.provide_hugepages(api, launch, config, &pods, &room).await?;
         // Last, since a kubelet that restarts counts its memory and its devices anew.
         resources::await_room(api, port, &api.needs(&trial)).await?;
-        Ok(Plan::Create { hostname, displaced: admission::displaced(launch, &tenants, slots) })
+        let displaced = admission::displaced(launch, &tenants, slots);
+        Ok(Plan::Create { hostname, displaced, added_drives })
     }
 
     /// The config, if there is a valid one.
@@ -142,26 +147,14 @@ impl Pods {
         check_unheld(launch)
     }
 
-    /// Refuses CPUs on which SPDK would crash, and drives that its launcher would take from the host.
-    async fn check_host(&self, launch: &Launch, tenants: &[Tenant]) -> Result<(), Error> {
-        let is_own = |drive| tenants.iter().any(|tenant| tenant.is_live && tenant.has(drive));
-        let new_drives: Vec<_> = launch.drives.iter().copied().filter(|it| !is_own(*it)).collect();
-        let (host, cpus) = (self.host.clone(), launch.cpus());
+    /// Refuses CPUs on which SPDK would crash.
+    async fn check_cpus(&self, launch: &Launch) -> Result<(), Error> {
+        let (host, cpus) = (self.host.host.clone(), launch.cpus());
         blocking(move || {
-            let allowed =
-                Cpus::read(&host.host).and_then(|it| slots::allowed_cpus(&host.host, &it));
-            if let Some(allowed) = allowed.ok().filter(|it| !it.is_empty()) {
-                slots::check_cores_allowed(&cpus, &allowed)
-                    .map_err(|error| Error::Refused(format!("l_cores: {error}")))?;
-            }
-            let drives = Drives::new(&host);
-            new_drives.into_iter().try_for_each(|drive| {
-                match drives.check(&Target::Controller(drive), Claim::Ours) {
-                    // An instance has to restart after one of its drives has died.
-                    Ok(()) | Err(Refusal::Missing { .. }) => Ok(()),
-                    Err(refusal) => Err(Error::Refused(refusal.to_string())),
-                }
-            })
+            let allowed = Cpus::read(&host).and_then(|it| slots::allowed_cpus(&host, &it));
+            let Some(allowed) = allowed.ok().filter(|it| !it.is_empty()) else { return Ok(()) };
+            slots::check_cores_allowed(&cpus, &allowed)
+                .map_err(|error| Error::Refused(format!("l_cores: {error}")))
         })
         .await
     }

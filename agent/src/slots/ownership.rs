@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probes::block::BlockDevice;
 
+use super::config::Slot;
 use super::record::{DEFAULT_OWNER, Identity, Record};
 use super::store::{Snapshot, Stored};
 
@@ -19,10 +20,19 @@ impl Stored {
 
     /// Whether an lblk slot has `device`, which is one of `all`, or the disk that it lies on.
     pub fn owns_block_device(&self, device: &BlockDevice, all: &[BlockDevice]) -> bool {
+        self.slot_of(device, all).is_some()
+    }
+
+    /// The slot by which we [own](Self::owns_block_device) `device`.
+    pub fn slot_of(&self, device: &BlockDevice, all: &[BlockDevice]) -> Option<&Slot> {
         // The namespaces of a controller share its serial, which then names none of them.
         let is_unique = |serial: &str| all.iter().filter(|it| it.serial == serial).count() == 1;
-        let mut serials = [&device.serial].into_iter().chain(&device.parent_serial);
-        serials.any(|serial| self.has_block_device(serial) && is_unique(serial))
+        let serials = [&device.serial].into_iter().chain(&device.parent_serial);
+        serials.filter(|serial| is_unique(serial)).find_map(|serial| {
+            let has_it =
+                |slot: &&Slot| slot.lblk_devices.iter().flatten().any(|it| it.serial == *serial);
+            self.config.slots.iter().find(has_it)
+        })
     }
 
     /// Whether an lblk slot lists `serial`, which several devices may have.

@@ -1,14 +1,12 @@
 //! Which drives the routes leave alone, and how they say so. `guest` has them on a real kernel.
 
-use std::fs::{self, File};
+use std::fs;
 
 use serde_json::json;
+use spdk_agent_tests::eventually;
 use spdk_agent_tests::snode::Snode;
-use spdk_agent_tests::{Agent, eventually};
 
-use crate::rig::{DRIVE_SIZE, FIRST, Rig, SECOND, audit, local};
-
-const XFS: &[u8] = b"XFSB";
+use crate::rig::{DRIVE_SIZE, FIRST, Rig, SECOND, XFS, audit, local, waits_for_a_lock};
 
 #[test]
 fn a_refusal_raises_wherever_the_control_plane_would_ignore_an_envelope() {
@@ -62,8 +60,7 @@ fn a_slow_drive_holds_up_only_itself_and_its_work_outlives_the_caller() {
     let agent = rig.launch().flag("--log-format", "json").spawn();
     let (api, route) = (local(), "delete_dev_gpt_partitions");
 
-    let busy = File::open(rig.host.path(format!("/sys/bus/pci/devices/{FIRST}"))).unwrap();
-    busy.lock().unwrap();
+    let busy = rig.lock(&format!("/sys/bus/pci/devices/{FIRST}"));
     let caller = api.0.begin(&Snode::posting(route, json!({"device_pci": FIRST}).to_string()));
     eventually("the agent waits for the drive", || waits_for_a_lock(&agent));
     drop(caller);
@@ -77,10 +74,4 @@ fn a_slow_drive_holds_up_only_itself_and_its_work_outlives_the_caller() {
     drop(busy);
     eventually("the work is done", || audit(&agent.process).len() == 2);
     assert_eq!(&fs::read(node).unwrap()[512..520], b"EFI PART");
-}
-
-fn waits_for_a_lock(agent: &Agent) -> bool {
-    let (locks, pid) =
-        (fs::read_to_string("/proc/locks").expect("read the locks"), agent.process.pid());
-    locks.lines().any(|line| line.contains("->") && line.contains(&format!(" {pid} ")))
 }

@@ -1,4 +1,5 @@
-//! simplyblock's own clients, in the order in which its control plane uses them.
+//! simplyblock's own clients add, check, restart and shut down two storage nodes, in the order in
+//! which its control plane uses them.
 
 use std::ffi::OsString;
 use std::fs;
@@ -10,7 +11,7 @@ use spdk_agent_tests::kubelet::StandIn;
 use spdk_agent_tests::pki::{Authority, MountedSecret};
 use spdk_agent_tests::sbctl::{Outcome, Release};
 use spdk_agent_tests::snode::{ControlPlane, NODE_API_PORT};
-use spdk_agent_tests::{PASSWORD, Sandbox, USERNAME, eventually, scenarios};
+use spdk_agent_tests::{PASSWORD, USERNAME, eventually};
 
 use crate::rig::Rig;
 
@@ -18,21 +19,16 @@ use crate::rig::Rig;
 const CONNECT_RETRIES: u32 = 10;
 const PORTS: [u16; 2] = [4420, 4422];
 
-#[test]
-fn the_control_plane_adds_checks_restarts_and_shuts_down_two_storage_nodes() {
-    Cluster::start(&Sandbox::enter()).scenarios(scenarios![stable, beta, both_with_mutual_tls]);
-}
-
-fn stable(cluster: &Cluster) {
+pub fn stable(cluster: &Cluster) {
     walk(cluster, "stable", Release::Stable, None);
 }
 
-fn beta(cluster: &Cluster) {
+pub fn beta(cluster: &Cluster) {
     walk(cluster, "beta26", Release::Beta, None);
 }
 
 /// In turn, since certificates are for the one address 127.0.0.1.
-fn both_with_mutual_tls(cluster: &Cluster) {
+pub fn both_with_mutual_tls(cluster: &Cluster) {
     let authority = Authority::new(&cluster.sandbox, "simplyblock");
     let secret = MountedSecret::new(&cluster.sandbox, &authority.issue("proxy"), &authority);
     let own = authority.issue("node-api");

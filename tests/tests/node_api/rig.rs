@@ -1,5 +1,6 @@
 //! A worker in a folder, with two slots of one drive each.
 
+use std::fs::File;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use spdk_agent_tests::{Agent, Launch, Process, Sandbox, agent_binary, run};
 pub const FIRST: &str = "0000:01:00.0";
 pub const SECOND: &str = "0000:02:00.0";
 pub const DRIVE_SIZE: u64 = 64 << 20;
+pub const XFS: &[u8] = b"XFSB";
 
 pub struct Rig {
     pub sandbox: Sandbox,
@@ -57,6 +59,13 @@ impl Rig {
         .expect("it is JSON")
     }
 
+    /// Takes the lock of the drive with `folder` in sysfs, which holds up any operation on it.
+    pub fn lock(&self, folder: &str) -> File {
+        let lock = File::open(self.host.path(folder)).expect("open the drive's folder");
+        lock.lock().expect("lock the drive");
+        lock
+    }
+
     pub fn launch(&self) -> Launch {
         Launch::daemon(&self.sandbox).flag("--host-root", self.host.root())
     }
@@ -75,4 +84,10 @@ pub fn audit(agent: &Process) -> Vec<Value> {
     let log = agent.log();
     let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     lines.filter(|line| line["message"] == "audit").collect()
+}
+
+pub fn waits_for_a_lock(agent: &Agent) -> bool {
+    let (locks, pid) =
+        (std::fs::read_to_string("/proc/locks").expect("read the locks"), agent.process.pid());
+    locks.lines().any(|line| line.contains("->") && line.contains(&format!(" {pid} ")))
 }

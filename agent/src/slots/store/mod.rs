@@ -88,6 +88,11 @@ impl Store {
         self.peek()?.stored()
     }
 
+    /// See [`Snapshot::last_valid`]. Files that cannot be read give nothing.
+    pub fn last_valid(&self) -> Option<Stored> {
+        self.peek().ok()?.last_valid()
+    }
+
     /// Looks at the files, and writes nothing.
     pub fn peek(&self) -> Result<Snapshot, ReadError> {
         // The folder itself is the lock, so that a reader need not create a file.
