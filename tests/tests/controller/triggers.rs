@@ -7,6 +7,9 @@ use crate::app::Host;
 use crate::relay::Relay;
 use crate::rig::*;
 
+/// About two seconds, in which many scans could start.
+const QUIET_TICKS: usize = 6;
+
 pub fn a_change_of_readiness_starts_a_scan_and_a_heartbeat_does_not(cluster: &Cluster) {
     let (host, relay) = (Host::new(cluster, "beating"), Relay::start(cluster));
     let (claim, ready) = (host.local_claim(), Host::new(cluster, "beating-ready"));
@@ -20,15 +23,17 @@ pub fn a_change_of_readiness_starts_a_scan_and_a_heartbeat_does_not(cluster: &Cl
     let mut year = 2020;
     // The scans that its start has caused may spoil a round. Scans for heartbeats would spoil all.
     until("heartbeats pass without a scan", || {
-        let (was_leader, before) = (controller.is_leader(), scans());
-        year += 1;
-        let time = format!("{year}-01-01T00:00:00Z");
-        for node in [&host, &ready] {
-            node.patch_ready(json!({"type": "Ready", "lastHeartbeatTime": time}));
-        }
-        let end = ticks() + 3;
-        until("the controller has had time", || ticks() >= end);
-        was_leader && scans() == before
+        let (before, end, mut is_leader) = (scans(), ticks() + QUIET_TICKS, true);
+        until("the controller has had time", || {
+            year += 1;
+            let time = format!("{year}-01-01T00:00:00Z");
+            for node in [&host, &ready] {
+                node.patch_ready(json!({"type": "Ready", "lastHeartbeatTime": time}));
+            }
+            is_leader &= controller.is_leader();
+            ticks() >= end || scans() > before
+        });
+        is_leader && scans() == before
     });
 
     host.set_ready("True");
