@@ -15,7 +15,7 @@ fi
 
 # A guest sees this machine's /usr.
 need_programs cpio curl xz:xz-utils modprobe:kmod nvme:nvme-cli sfdisk:fdisk dmsetup \
-    mkfs.ext4:e2fsprogs mkswap:util-linux wipefs:util-linux setpriv:util-linux
+    mkfs.ext4:e2fsprogs mkswap:util-linux wipefs:util-linux setpriv:util-linux journalctl:systemd
 
 downloads=$(mktemp -d)
 trap 'rm -rf "$downloads"' EXIT

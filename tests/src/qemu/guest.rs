@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use super::channel::{Channel, GUEST_PATIENCE};
 use super::{Disk, Machine};
+use crate::http::Request;
+use crate::snode::Reply;
 use crate::{Finished, Process, Sandbox};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -38,6 +40,9 @@ impl Guest {
         let sandbox = Sandbox::enter();
         fs::create_dir_all(sandbox.path("share/.harness")).expect("create the shared folder");
         sandbox.write("share/.harness/init.sh", include_str!("init.sh"));
+        if machine.systemd {
+            sandbox.write("share/.harness/systemd.sh", include_str!("systemd.sh"));
+        }
         let listeners = ["shell.sock", "qmp.sock"]
             .map(|name| UnixListener::bind(sandbox.path(name)).expect("listen for QEMU"));
         let mut qemu = Process::spawn(&mut machine.command(&sandbox));
@@ -50,6 +55,9 @@ impl Guest {
             Self { _qemu: qemu, shell, monitor, counter: 0, ports, first_spare_port, sandbox };
         guest.qmp("qmp_capabilities", json!({}));
         assert_eq!(guest.shell.receive("the guest boots"), "ready");
+        if machine.systemd {
+            guest.eventually("test -S /run/systemd/private && systemctl is-system-running --wait");
+        }
         if !guest.ports.is_empty() {
             guest.run("modprobe nvme").success();
         }
@@ -89,6 +97,26 @@ impl Guest {
             assert!(Instant::now() < deadline, "never succeeded: {script}\n{finished:#?}");
             sleep(POLL_INTERVAL);
         }
+    }
+
+    /// The JSON reply of a port on its loopback. Bash asks, since curl takes seconds to start.
+    #[track_caller]
+    pub fn send(&mut self, port: u16, request: Request) -> Reply {
+        let file = self.share_request(request);
+        let output =
+            self.output(&format!("exec 4<>/dev/tcp/127.0.0.1/{port}; cat {file} >&4; cat <&4"));
+        let (head, body) = output.split_once("\r\n\r\n").expect("a head and a body");
+        let status = head.split(' ').nth(1).and_then(|status| status.parse().ok());
+        let envelope = serde_json::from_str(body).expect("a JSON body");
+        Reply { status: status.expect("a status"), envelope }
+    }
+
+    /// The guest's path of a file that holds `request`, as the last one of its connection.
+    pub fn share_request(&mut self, request: Request) -> String {
+        let request = request.header("Connection", "close");
+        let path = format!("share/.harness/{}.http", self.next_number());
+        self.sandbox.write(&path, [&request.head(), request.body()].concat());
+        format!("/{path}")
     }
 
     /// Where this machine has the guest's `/share/<name>`. Both sides may write there.

@@ -1,6 +1,7 @@
 #!/bin/sh
 # The guest's first process. It runs each command whose number arrives on the second serial port,
 # and answers with its exit code. The initramfs has mounted the test's folder on /share.
+# With systemd.sh beside it, it leaves the commands to a child and becomes systemd.
 set -e
 busybox=/early/busybox
 
@@ -33,14 +34,23 @@ $busybox hostname guest
 $busybox ip link set lo up
 
 export HOME=/root PATH=/opt/bin:/usr/sbin:/usr/bin
-exec 3<>/dev/ttyS1
-$busybox stty raw -echo <&3
 cd /root
-echo ready >&3
-while read -r number <&3; do
-    command=/share/.harness/$number
-    code=0
-    /usr/bin/bash -e -o pipefail "$command.sh" </dev/null >"$command.out" 2>"$command.err" 3<&- ||
-        code=$?
-    echo "$code" >&3
-done
+
+serve() {
+    $busybox stty raw -echo <&3
+    echo ready >&3
+    while read -r number <&3; do
+        command=/share/.harness/$number
+        code=0
+        /usr/bin/bash -e -o pipefail "$command.sh" </dev/null >"$command.out" 2>"$command.err" 3<&- ||
+            code=$?
+        echo "$code" >&3
+    done
+}
+
+if [ -e /share/.harness/systemd.sh ]; then
+    $busybox sh /share/.harness/systemd.sh
+    serve 3<>/dev/ttyS1 &
+    exec /lib/systemd/systemd --unit=basic.target
+fi
+serve 3<>/dev/ttyS1

@@ -31,6 +31,7 @@ pub struct Machine {
     iommu: bool,
     pub(super) disks: Vec<Disk>,
     pub(super) spare_ports: usize,
+    pub(super) systemd: bool,
     kernel_arguments: Vec<String>,
 }
 
@@ -45,6 +46,7 @@ impl Machine {
             iommu: true,
             disks: Vec::new(),
             spare_ports: 0,
+            systemd: false,
             kernel_arguments: Vec::new(),
         }
     }
@@ -78,6 +80,13 @@ impl Machine {
     /// Empty root ports, for [`Guest::plug`].
     pub fn spare_ports(self, spare_ports: usize) -> Self {
         Self { spare_ports, ..self }
+    }
+
+    /// Makes systemd its first process, with the journal on the console and no other service.
+    ///
+    /// Packages can be installed: `/usr` is writable, in memory, and `spdk-agent` is not on the `PATH`.
+    pub fn systemd(self) -> Self {
+        Self { systemd: true, ..self }
     }
 
     /// Adds to the kernel's command line.
