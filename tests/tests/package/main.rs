@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod guest;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +11,12 @@ use spdk_agent_tests::{Launch, Process, Sandbox, agent_binary, run, wait_for};
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Builds the packages, and returns their paths, one on each line.
+fn pack(sandbox: &Sandbox) -> String {
+    let mut dist = sandbox.command(repository("scripts/dist.sh"));
+    run(dist.arg(agent_binary()).arg(sandbox.path("dist"))).success()
 }
 
 fn assert_demo_works(sandbox: &Sandbox, binary: &Path) {
@@ -22,11 +30,7 @@ fn assert_demo_works(sandbox: &Sandbox, binary: &Path) {
 #[test]
 fn both_packages_hold_a_working_agent_with_its_manual_and_units() {
     let sandbox = Sandbox::enter();
-    let packages = run(sandbox
-        .command(repository("scripts/dist.sh"))
-        .arg(agent_binary())
-        .arg(sandbox.path("dist")))
-    .success();
+    let packages = pack(&sandbox);
     let package = |ending| packages.lines().find(|path| path.ends_with(ending)).unwrap();
 
     fs::create_dir(sandbox.path("tar")).unwrap();
