@@ -30,7 +30,7 @@ spec:
       serviceAccountName: spdk-agent
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
-      terminationGracePeriodSeconds: 125
+      terminationGracePeriodSeconds: 305
       enableServiceLinks: false
       priorityClassName: "system-node-critical"
       tolerations:
@@ -59,7 +59,7 @@ spec:
             - {name: SPDK_AGENT_NO_NODE_API, value: "true"}
             - {name: SPDK_AGENT_NO_NODE_API_SLICE, value: "true"}
             - {name: SPDK_AGENT_OPS_PORT, value: "9422"}
-            - {name: SPDK_AGENT_SHUTDOWN_TIMEOUT, value: "120"}
+            - {name: SPDK_AGENT_SHUTDOWN_TIMEOUT, value: "300"}
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
           terminationMessagePolicy: FallbackToLogsOnError
           startupProbe:

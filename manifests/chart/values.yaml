@@ -22,6 +22,7 @@ storageNodes: {}
 besideOperator: false
 
 # Load the kernel modules that a capability lacks, and SPDK's drivers where drives are claimed.
+# Either way an SPDK pod loads nbd, by which the control plane partitions drives.
 loadModules: true
 
 log:
@@ -36,8 +37,8 @@ agent:
   listen: hostIP
   # Metrics, health and status, on the host's network.
   opsPort: 9422
-  # How long a pod that is told to stop may take to finish its calls.
-  shutdownSeconds: 120
+  # How long a pod that is told to stop may take to finish its calls. None lasts longer than this.
+  shutdownSeconds: 300
   # How long the old pod stands by after the new one is ready, to serve again if that dies.
   minReadySeconds: 10
   priorityClassName: system-node-critical
