@@ -9,6 +9,14 @@ use crate::rig::*;
 
 const LEADER_LEASE: &str = "spdk-agent-controller";
 
+/// Every controller of the run reports on the one Lease, so `reason` alone may be an earlier one's.
+fn await_report(cluster: &Cluster, reason: &str, text: &str) {
+    let tells = |event: &Value| event["message"].as_str().is_some_and(|it| it.contains(text));
+    until(&format!("{reason} tells: {text}"), || {
+        events(cluster, NAMESPACE, LEADER_LEASE, reason).iter().any(tells)
+    });
+}
+
 /// Leaves the prerequisites installed, for all other scenarios.
 pub fn missing_prerequisites_are_named_until_they_are_installed(cluster: &Cluster) {
     // A watch of a kind that is missing comes back only after its backoff.
@@ -61,8 +69,7 @@ pub fn the_budget_counts_every_node_that_is_not_ready(cluster: &Cluster) {
     other.set_ready("False");
     claim.consent();
     claim.await_hold("TooManyUnhealthyNodes");
-    let message = await_event(cluster, NAMESPACE, LEADER_LEASE, "TooManyUnhealthyNodes");
-    assert!(message.contains("2 Nodes are not ready"), "{message}");
+    await_report(cluster, "TooManyUnhealthyNodes", "2 Nodes are not ready");
     until("a metric tells", || {
         let state = [("state", "TooManyUnhealthyNodes")];
         scrape(controller.address).values("spdk_agent_controller_claims", &state) == [1.0]
@@ -79,7 +86,7 @@ pub fn an_incomplete_scan_is_reported_and_retried(cluster: &Cluster) {
     host.die();
     let controller = Controller::acting(cluster, &["--remediate-namespaces=added,apps"]);
     controller.await_unready("the scan is incomplete: namespace added");
-    assert!(await_event(cluster, NAMESPACE, LEADER_LEASE, "ScanIncomplete").contains("forbidden"));
+    await_report(cluster, "ScanIncomplete", "forbidden");
     claim.await_mark();
 
     grant(cluster, "added");
