@@ -154,6 +154,7 @@ impl Daemon {
             self.term.insert(Term::new(ports.clone(), &self.pulse)?).start(start(ports)).await?;
         self.readiness.set(Ok(()));
         systemd::report_ready();
+        sys::unmap_program_pages();
         Ok(app)
     }
 
