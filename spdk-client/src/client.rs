@@ -122,7 +122,16 @@ impl Client {
         self.pool().set_hold(hold);
     }
 
-    /// Leaves SPDK's connections to another client: from now on none is kept after its call.
+    /// Opens the connections that are kept for [`Lane::Reserved`](crate::Lane::Reserved), if SPDK
+    /// listens. It needs a runtime. A [`Monitor`](crate::Monitor) does this whenever SPDK answers.
+    pub fn open_reserve(&self) {
+        for _ in 0..self.pool().missing_reserve() {
+            let Ok(connection) = Connection::try_open(self.socket()) else { return };
+            self.pool().keep(connection);
+        }
+    }
+
+    /// Leaves SPDK's connections to another client: from now on none is kept but for the calls under way.
     pub fn retire(&self) {
         self.pool().retire();
     }
@@ -196,7 +205,7 @@ impl Client {
         options: CallOptions<'_>,
     ) -> Result<Departure, NotSent> {
         self.limits().admit(request)?;
-        let mut connection = match self.pool().take_idle() {
+        let mut connection = match self.pool().take_idle(options.class.lane) {
             Some(connection) => connection,
             None => Connection::open(self.socket()).await.map_err(NotSent::Unreachable)?,
         };

@@ -1,24 +1,24 @@
-//! One connection to SPDK's socket, and the framing of replies on it.
+//! One connection to SPDK's socket.
 
 use std::io::{self, ErrorKind};
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream as StdStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::memory::Buffer;
-use crate::{MemoryBudget, OutcomeUnknown, Request};
+use crate::framing::Line;
+use crate::{MemoryBudget, OutcomeUnknown, Reply, Request};
 
 /// How often SPDK's server runs.
 pub(crate) const ROUND: Duration = Duration::from_millis(4);
-/// Here SPDK stops writing a reply, and leaves the connection open.
-const MAX_REPLY: usize = 32 << 20;
-const FIRST_READ: usize = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Connection {
@@ -29,13 +29,24 @@ impl Connection {
     /// Connects, and waits for as long as SPDK's backlog is full.
     pub async fn open(socket: &Path) -> io::Result<Self> {
         loop {
-            match UnixStream::connect(socket).await {
+            match Self::try_open(socket) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     tokio::time::sleep(ROUND).await
                 }
-                connected => return connected.map(|stream| Self { stream }),
+                connected => return connected,
             }
         }
+    }
+
+    /// Joins SPDK's backlog, which takes no time.
+    pub fn try_open(path: &Path) -> io::Result<Self> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        socket.connect(&SockAddr::unix(path)?)?;
+        Self::new(socket.into())
+    }
+
+    fn new(stream: StdStream) -> io::Result<Self> {
+        UnixStream::from_std(stream).map(|stream| Self { stream })
     }
 
     /// Whether an idle connection is still open, with nothing unread.
@@ -59,8 +70,29 @@ impl Connection {
         Ok(())
     }
 
-    pub async fn receive(&mut self, memory: &MemoryBudget) -> Result<Bytes, OutcomeUnknown> {
-        read_line(&mut self.stream, memory).await
+    /// Waits for SPDK to answer. Dropping the future leaves the connection open.
+    pub async fn begin_reply(&mut self, memory: &MemoryBudget) -> Result<Line, OutcomeUnknown> {
+        Line::begin(&mut self.stream, memory).await
+    }
+
+    /// Reads the rest of a reply, checks it, and gives the connection back if it can go on.
+    ///
+    /// SPDK writes once a round, until the socket's 200 KiB are full. Only a thread that waits in
+    /// `read` itself wakes soon enough to keep that write going, and spares a listing most rounds.
+    pub async fn finish_reply(self, line: Line) -> Result<(Reply, Option<Self>), OutcomeUnknown> {
+        if line.is_whole() {
+            return Ok((Reply::parse(line.into_bytes())?, Some(self)));
+        }
+        let lost = OutcomeUnknown::Closed { received: line.received() };
+        let stream = self.stream.into_std().and_then(|it| it.set_nonblocking(false).map(|()| it));
+        let stream = Arc::new(stream.map_err(|_| lost.clone())?);
+        let mut guard = HangUpOnDrop(Some(Arc::clone(&stream)));
+        let read = move || Reply::parse(line.complete(&*stream)?.into_bytes());
+        let reply = tokio::task::spawn_blocking(read).await.map_err(|_| lost)??;
+
+        let stream = guard.0.take().and_then(Arc::into_inner);
+        let resume = |it: StdStream| it.set_nonblocking(true).and_then(|()| Self::new(it)).ok();
+        Ok((reply, stream.and_then(resume)))
     }
 
     /// Waits until SPDK writes or hangs up. The connection is spent afterwards.
@@ -69,81 +101,13 @@ impl Connection {
     }
 }
 
-/// Reads up to the newline that ends a reply; SPDK escapes all others.
-async fn read_line(
-    mut stream: impl AsyncRead + Unpin,
-    memory: &MemoryBudget,
-) -> Result<Bytes, OutcomeUnknown> {
-    let mut line = Buffer::new(memory);
-    loop {
-        let received = line.bytes.len();
-        if received >= MAX_REPLY {
-            return Err(OutcomeUnknown::CutOff);
+/// Ends the read of a thread that nobody waits for any more.
+struct HangUpOnDrop(Option<Arc<StdStream>>);
+
+impl Drop for HangUpOnDrop {
+    fn drop(&mut self) {
+        if let Some(stream) = &self.0 {
+            let _ = stream.shutdown(Shutdown::Both);
         }
-        if received == line.bytes.capacity() {
-            let more = received.max(FIRST_READ).min(MAX_REPLY - received);
-            line.bytes.try_reserve_exact(more).map_err(|_| OutcomeUnknown::NoMemory)?;
-        }
-        if let Ok(0) | Err(_) = stream.read_buf(&mut line.bytes).await {
-            return Err(OutcomeUnknown::Closed { received });
-        }
-        line.charge()?;
-        if memchr::memchr(b'\n', &line.bytes[received..]).is_some() {
-            return Ok(Bytes::from_owner(line));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    /// Reads a line from a stream that yields one of `pieces` at a time, and then ends.
-    fn read_pieces<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Result<Bytes, OutcomeUnknown> {
-        let mut stream: Box<dyn AsyncRead + Unpin> = Box::new(tokio::io::empty());
-        for piece in pieces {
-            stream = Box::new(stream.chain(piece));
-        }
-        tokio::runtime::Builder::new_current_thread()
-            .build()
-            .unwrap()
-            .block_on(read_line(stream, &MemoryBudget::new(usize::MAX)))
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4422), ..Default::default() })]
-
-        #[test]
-        fn framing_survives_any_split(
-            text in any::<String>(),
-            repeats in 0..600usize,
-            cuts in prop::collection::vec(any::<prop::sample::Index>(), 0..12),
-        ) {
-            let line = format!("{}\n", serde_json::json!({"result": text.repeat(repeats)})).into_bytes();
-            let mut cuts: Vec<_> = cuts.iter().map(|cut| cut.index(line.len())).collect();
-            cuts.extend([0, line.len()]);
-            cuts.sort_unstable();
-            let pieces = |cuts: &[usize]| read_pieces(cuts.windows(2).map(|at| &line[at[0]..at[1]]));
-
-            prop_assert_eq!(pieces(&cuts).unwrap(), &line);
-
-            cuts.pop();
-            let cut_short = pieces(&cuts);
-            prop_assert!(
-                matches!(cut_short, Err(OutcomeUnknown::Closed { received }) if Some(&received) == cuts.last()),
-                "{:?}", cut_short
-            );
-        }
-    }
-
-    #[test]
-    fn a_reply_may_fill_the_limit_but_must_end_within_it() {
-        let mut reply = vec![b'x'; MAX_REPLY];
-        assert!(matches!(read_pieces([&reply[..]].into_iter()), Err(OutcomeUnknown::CutOff)));
-        reply[MAX_REPLY - 1] = b'\n';
-        assert_eq!(read_pieces([&reply[..]].into_iter()).unwrap().len(), MAX_REPLY);
     }
 }

@@ -4,16 +4,17 @@
 //! ends. So the exchange runs as a task of its own, which outlives a caller
 //! that gives up.
 
-use bytes::Bytes;
+use std::time::Duration;
+
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::connection::Connection;
 use crate::pool::Ticket;
 use crate::{MemoryBudget, OutcomeUnknown, Reply};
 
-/// A larger reply takes long enough to check that it would delay other calls.
-const INLINE_CHECK_LIMIT: usize = 128 * 1024;
+/// The longest pause between two executions of one listing.
+const MAX_GATHERING: Duration = Duration::from_millis(50);
 
 type Outcome = Result<Reply, OutcomeUnknown>;
 
@@ -54,22 +55,24 @@ pub(crate) struct Exchange {
 impl Exchange {
     /// Gives the reply to all `addressees`. One that comes after their last deadline goes to nobody.
     pub async fn deliver(mut self, addressees: Vec<Addressee>, memory: MemoryBudget) {
-        let deadline = addressees
-            .iter()
-            .map(|addressee| addressee.deadline)
-            .max()
-            .unwrap_or_else(Instant::now);
-        let outcome = match timeout_at(deadline, self.connection.receive(&memory)).await {
-            Ok(Ok(line)) => check(line).await,
-            Ok(Err(error)) => Err(error),
-            Err(_) => return self.abandon().await,
+        let sent = Instant::now();
+        let deadline = addressees.iter().map(|addressee| addressee.deadline).max().unwrap_or(sent);
+        let Ok(line) = timeout_at(deadline, self.connection.begin_reply(&memory)).await else {
+            return self.abandon().await;
         };
-        match outcome {
-            Ok(_) => self.ticket.finish(self.connection),
-            Err(_) => drop(self),
-        }
+        let Self { ticket, connection } = self;
+        let finished = timeout_at(deadline, async { connection.finish_reply(line?).await }).await;
+        let (outcome, connection) = match finished.unwrap_or(Err(OutcomeUnknown::TimedOut)) {
+            Ok((reply, connection)) => (Ok(reply), connection),
+            Err(error) => (Err(error), None),
+        };
+        let is_in_demand = ticket.finish(connection, addressees.len());
         for addressee in addressees {
             let _ = addressee.mailbox.send(outcome.clone());
+        }
+        drop(outcome);
+        if is_in_demand {
+            sleep((sent.elapsed() / 2).min(MAX_GATHERING)).await;
         }
     }
 
@@ -82,12 +85,4 @@ impl Exchange {
             drop(self);
         }
     }
-}
-
-async fn check(line: Bytes) -> Outcome {
-    if line.len() <= INLINE_CHECK_LIMIT {
-        return Reply::parse(line);
-    }
-    let checked = tokio::task::spawn_blocking(|| Reply::parse(line)).await;
-    checked.unwrap_or(Err(OutcomeUnknown::Malformed))
 }

@@ -1,13 +1,13 @@
 //! Lanes keep a slow kind of call from holding up another.
 //!
 //! A call needs two things. A *place* bounds how many calls are in flight, and
-//! is freed when the caller gives up. A *connection* stays taken until SPDK is
+//! is freed when the call times out. A *connection* stays taken until SPDK is
 //! done. Each lane is sure of as many connections as it has places, and the
 //! rest go to whoever comes first, so no lane's wedged calls can starve another.
+//!
+//! A bulk call also needs a *share* of SPDK's main thread, from the lane whose place it takes.
 
-use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,20 +45,6 @@ pub struct Class {
     pub shareable: bool,
 }
 
-/// Calls of one kind fit at the same moments, so they wait in one queue.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Kind {
-    pub class: Class,
-    /// The method of a bulk call.
-    listing: Option<Arc<str>>,
-}
-
-impl Kind {
-    pub fn new(class: Class, method: &Arc<str>) -> Self {
-        Self { class, listing: class.bulk.then(|| Arc::clone(method)) }
-    }
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 struct PerLane([usize; 3]);
 
@@ -76,86 +62,79 @@ impl IndexMut<Lane> for PerLane {
     }
 }
 
+/// What a call that has left the queue holds, besides its connection. Each is of some lane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Holding {
+    pub place: Option<Lane>,
+    pub share: Option<Lane>,
+}
+
 /// What is taken, and what is left.
 #[derive(Debug, Default)]
 pub(crate) struct Capacity {
     places: PerLane,
-    bulk_places: usize,
-    /// By the lane that the place belongs to.
     places_taken: PerLane,
-    bulk_taken: usize,
-    /// The listings that SPDK still has, abandoned ones included. By method, so
-    /// that one which hangs holds up no other.
-    listings: BTreeMap<Arc<str>, usize>,
+    shares: PerLane,
+    shares_taken: PerLane,
     /// By the call's own lane, whichever place it took.
     connections_taken: PerLane,
 }
 
 impl Capacity {
     pub fn new(config: &Config) -> Self {
-        let mut places = PerLane::default();
+        let (mut places, mut shares) = (PerLane::default(), PerLane::default());
         places[Lane::Reserved] = config.reserved_places.min(MAX_CONNECTIONS / 3);
         places[Lane::Urgent] = config.urgent_places.min(MAX_CONNECTIONS / 3);
         places[Lane::Normal] =
             config.pool_size.clamp(1, MAX_CONNECTIONS - places.0.iter().sum::<usize>());
-        Self { places, bulk_places: config.bulk_places.max(1), ..Self::default() }
+        shares[Lane::Normal] = config.bulk_places.max(1);
+        // So that an urgent listing need not wait behind every normal one.
+        shares[Lane::Urgent] = 1;
+        Self { places, shares, ..Self::default() }
     }
 
-    /// The place that a call of `kind` could take now.
-    pub fn place_for(&self, kind: &Kind) -> Option<Lane> {
-        let own = kind.class.lane;
-        let fits = self.has_connection_for(own)
-            && kind.listing.as_deref().is_none_or(|method| self.has_room_for_listing(method, own));
-        let is_free = |&lane: &Lane| lane <= own && self.places_taken[lane] < self.places[lane];
-        Lane::ALL.into_iter().find(is_free).filter(|_| fits)
-    }
-
-    fn has_room_for_listing(&self, method: &str, lane: Lane) -> bool {
-        // One more, so that an urgent listing need not wait behind every normal one.
-        let places = self.bulk_places + usize::from(self.is_privileged(lane));
-        // Callers that time out and ask again must not pile work on a slow SPDK.
-        let in_spdk = self.listings.get(method).copied().unwrap_or_default();
-        self.bulk_taken < places && in_spdk < places + self.bulk_places
+    /// What a call of `class` could take now.
+    pub fn offer(&self, class: Class) -> Option<Holding> {
+        let fits = |&lane: &Lane| {
+            lane <= class.lane
+                && self.places_taken[lane] < self.places[lane]
+                && (!class.bulk || self.shares_taken[lane] < self.shares[lane])
+        };
+        let lane =
+            Lane::ALL.into_iter().find(fits).filter(|_| self.has_connection_for(class.lane))?;
+        Some(Holding { place: Some(lane), share: class.bulk.then_some(lane) })
     }
 
     /// Whether a call may wait although other lanes' calls have filled the queue.
     pub fn saves_a_seat(&self, lane: Lane, waiting_in_lane: usize) -> bool {
-        self.is_privileged(lane) && waiting_in_lane < self.places[lane]
+        lane != Lane::Normal && waiting_in_lane < self.places[lane]
     }
 
-    fn is_privileged(&self, lane: Lane) -> bool {
-        lane != Lane::Normal && self.places[lane] > 0
+    /// How many idle connections are for reserved calls alone. SPDK accepts one
+    /// new connection a round, and those calls cannot wait behind a burst of others.
+    pub fn reserve(&self) -> usize {
+        self.places[Lane::Reserved].saturating_sub(self.connections_taken[Lane::Reserved])
     }
 
-    /// A call opens a connection only when none is idle, so idle ones need no counting.
+    /// A call opens a connection only when none but the reserve is idle, so idle ones need no counting.
     pub fn has_connection_for(&self, lane: Lane) -> bool {
         let claimed: usize =
             Lane::ALL.iter().map(|&lane| self.connections_taken[lane].max(self.places[lane])).sum();
         self.connections_taken[lane] < self.places[lane] || claimed < MAX_CONNECTIONS
     }
 
-    pub fn take_place(&mut self, kind: &Kind, place: Lane) {
-        self.places_taken[place] += 1;
-        self.bulk_taken += usize::from(kind.class.bulk);
+    pub fn take(&mut self, class: Class, holding: Holding) {
+        self.counts(class, holding).for_each(|count| *count += 1);
     }
 
-    pub fn take_connection(&mut self, kind: &Kind) {
-        self.connections_taken[kind.class.lane] += 1;
-        self.listings_of(kind).into_iter().for_each(|count| *count += 1);
+    pub fn free(&mut self, class: Class, holding: Holding) {
+        self.counts(class, holding).for_each(|count| *count -= 1);
     }
 
-    pub fn free_place(&mut self, kind: &Kind, place: Lane) {
-        self.places_taken[place] -= 1;
-        self.bulk_taken -= usize::from(kind.class.bulk);
-    }
-
-    pub fn free_connection(&mut self, kind: &Kind) {
-        self.connections_taken[kind.class.lane] -= 1;
-        self.listings_of(kind).into_iter().for_each(|count| *count -= 1);
-    }
-
-    fn listings_of(&mut self, kind: &Kind) -> Option<&mut usize> {
-        Some(self.listings.entry(kind.listing.clone()?).or_default())
+    fn counts(&mut self, class: Class, holding: Holding) -> impl Iterator<Item = &mut usize> {
+        let place = holding.place.map(|lane| &mut self.places_taken[lane]);
+        let share = holding.share.map(|lane| &mut self.shares_taken[lane]);
+        [Some(&mut self.connections_taken[class.lane]), place, share].into_iter().flatten()
     }
 }
 
@@ -173,25 +152,17 @@ mod tests {
     }
 
     /// Starts calls until none fits, and says how many did.
-    fn fill(capacity: &mut Capacity, kind: Kind, abandon: bool) -> usize {
+    fn fill(capacity: &mut Capacity, class: Class, abandon: bool) -> usize {
         let start = || {
-            let place = capacity.place_for(&kind)?;
-            capacity.take_place(&kind, place);
-            capacity.take_connection(&kind);
-            if abandon {
-                capacity.free_place(&kind, place);
-            }
+            let offer = capacity.offer(class)?;
+            capacity.take(class, Holding { place: offer.place.filter(|_| !abandon), ..offer });
             Some(())
         };
         std::iter::from_fn(start).count()
     }
 
-    fn of(lane: Lane) -> Kind {
-        Kind::new(Class { lane, ..Class::default() }, &"call".into())
-    }
-
-    fn listing(method: &str, lane: Lane) -> Kind {
-        Kind::new(Class { lane, bulk: true, shareable: false }, &method.into())
+    fn of(lane: Lane) -> Class {
+        Class { lane, ..Class::default() }
     }
 
     #[test]
@@ -203,17 +174,20 @@ mod tests {
     #[test]
     fn bulk_calls_leave_most_places_free() {
         let mut capacity = capacity();
-        assert_eq!(fill(&mut capacity, listing("a", Lane::Normal), false), 2);
-        assert_eq!(fill(&mut capacity, listing("b", Lane::Urgent), false), 1);
+        assert_eq!(fill(&mut capacity, Class { bulk: true, ..Class::default() }, false), 2);
+        assert_eq!(fill(&mut capacity, Class { bulk: true, ..of(Lane::Urgent) }, false), 1);
         assert_eq!(fill(&mut capacity, of(Lane::Normal), false), 14);
     }
 
     #[test]
-    fn abandoned_listings_hold_up_their_own_method_only() {
+    fn a_share_that_an_urgent_listing_borrowed_is_then_free_for_a_normal_one() {
+        let [normal, urgent] =
+            [Lane::Normal, Lane::Urgent].map(|lane| Class { bulk: true, ..of(lane) });
         let mut capacity = capacity();
-        assert_eq!(fill(&mut capacity, listing("slow", Lane::Normal), true), 4);
-        assert_eq!(fill(&mut capacity, listing("slow", Lane::Urgent), true), 1);
-        assert_eq!(fill(&mut capacity, listing("other", Lane::Normal), false), 2);
+        assert_eq!(fill(&mut capacity, urgent, false), 3);
+        let borrowed = Holding { place: Some(Lane::Normal), share: Some(Lane::Normal) };
+        capacity.free(urgent, borrowed);
+        assert_eq!(capacity.offer(normal), Some(borrowed));
     }
 
     #[test]

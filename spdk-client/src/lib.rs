@@ -34,6 +34,7 @@ mod client;
 mod connection;
 mod error;
 mod exchange;
+mod framing;
 mod lanes;
 mod limits;
 mod lock;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::Bytes;
+
 use crate::OutcomeUnknown;
 
 /// This much of each reply is not counted, so that slow readers of listings cannot fail a small call.
@@ -25,38 +27,71 @@ impl MemoryBudget {
     pub fn used(&self) -> usize {
         self.used.load(Ordering::Relaxed)
     }
+
+    /// Counts `overhead` for one reader of a large `reply`, until the bytes that are returned are dropped.
+    pub fn admit_reader(&self, reply: Bytes, overhead: usize) -> Result<Bytes, OutcomeUnknown> {
+        if reply.len() <= UNCOUNTED {
+            return Ok(reply);
+        }
+        let mut reader = Charged::new(reply, self);
+        reader.set_charge(overhead)?;
+        Ok(Bytes::from_owner(reader))
+    }
 }
 
 /// A reply's bytes, which count against a budget until they are dropped.
-pub(crate) struct Buffer {
-    pub bytes: Vec<u8>,
+pub(crate) struct Charged<T> {
+    pub bytes: T,
     budget: MemoryBudget,
-    charged: usize,
+    charge: usize,
 }
 
-impl Buffer {
-    pub fn new(budget: &MemoryBudget) -> Self {
-        Self { bytes: Vec::new(), budget: budget.clone(), charged: 0 }
+impl<T> Charged<T> {
+    pub fn new(bytes: T, budget: &MemoryBudget) -> Self {
+        Self { bytes, budget: budget.clone(), charge: 0 }
     }
 
-    /// Charges for what has been read. Spare capacity is free: its pages are untouched.
-    pub fn charge(&mut self) -> Result<(), OutcomeUnknown> {
-        let more = self.bytes.len().saturating_sub(UNCOUNTED) - self.charged;
-        self.charged += more;
-        let is_over = more > 0
-            && self.budget.used.fetch_add(more, Ordering::Relaxed) + more > self.budget.limit;
-        if is_over { Err(OutcomeUnknown::NoMemory) } else { Ok(()) }
+    fn set_charge(&mut self, total: usize) -> Result<(), OutcomeUnknown> {
+        let MemoryBudget { limit, used } = &self.budget;
+        let charge = self.charge;
+        let fits =
+            |used: usize| Some(used - charge + total).filter(|it| total <= charge || it <= limit);
+        used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits)
+            .map_err(|_| OutcomeUnknown::NoMemory)?;
+        self.charge = total;
+        Ok(())
     }
 }
 
-impl AsRef<[u8]> for Buffer {
+impl Charged<Vec<u8>> {
+    /// Adds zeros, unless it has `size` bytes already.
+    pub fn grow_to(&mut self, size: usize) -> Result<(), OutcomeUnknown> {
+        if let Some(more @ 1..) = size.checked_sub(self.bytes.len()) {
+            self.set_charge(size.saturating_sub(UNCOUNTED))?;
+            // Spare capacity is free: its pages are untouched.
+            self.bytes.try_reserve(more).map_err(|_| OutcomeUnknown::NoMemory)?;
+            self.bytes.resize(size, 0);
+        }
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, size: usize) {
+        self.bytes.truncate(size);
+        if self.charge > 0 {
+            self.bytes.shrink_to_fit();
+            self.set_charge(size.saturating_sub(UNCOUNTED)).expect("a lower charge always fits");
+        }
+    }
+}
+
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Charged<T> {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.as_ref()
     }
 }
 
-impl Drop for Buffer {
+impl<T> Drop for Charged<T> {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.charged, Ordering::Relaxed);
+        self.budget.used.fetch_sub(self.charge, Ordering::Relaxed);
     }
 }

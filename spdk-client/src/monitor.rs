@@ -9,7 +9,7 @@ use jsonrpsee::core::ClientError;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{SpdkClient, Version};
-use crate::{Client, Config};
+use crate::{Client, Config, Lane};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -44,8 +44,8 @@ pub enum Link {
 /// Watches one SPDK over a connection of its own, so that a full pool cannot
 /// make it look dead, and a crash is seen the moment that the connection ends.
 ///
-/// It keeps its [`Client`] informed: of SPDK's version, and for
-/// [`Client::set_hold`] of when calls have to wait.
+/// It keeps its [`Client`] informed: of SPDK's version, of listings that hang, and for
+/// [`Client::set_hold`] of when calls have to wait. It also opens the reserved connections.
 #[derive(Debug)]
 pub struct Monitor {
     client: Client,
@@ -67,10 +67,13 @@ impl Monitor {
         let mut backoff = FIRST_BACKOFF;
         loop {
             let socket_file = file_identity(self.client.socket());
+            let asked = Instant::now();
             match self.ask(&mut report).await {
                 Ok(version) => {
                     (attempts, backoff) = (0, FIRST_BACKOFF);
                     self.client.set_version(version);
+                    self.client.open_reserve();
+                    self.client.pool().note_answer(asked, self.client.config().bulk_patience);
                     self.client.pool().set_spdk_answers(true);
                     report(Link::Connected);
                     self.until_next_heartbeat().await;
@@ -111,7 +114,7 @@ impl Monitor {
 
     /// Waits for the next heartbeat, or until SPDK hangs up.
     async fn until_next_heartbeat(&self) {
-        let Some(mut connection) = self.probe.pool().take_idle() else {
+        let Some(mut connection) = self.probe.pool().take_idle(Lane::Normal) else {
             return sleep(SOCKET_POLL).await;
         };
         if timeout(HEARTBEAT, connection.until_disturbed()).await.is_err() {

@@ -15,8 +15,10 @@ pub struct Config {
     pub urgent_places: usize,
     /// More places, for [`Lane::Reserved`](crate::Lane::Reserved): none, and 18 at most.
     pub reserved_places: usize,
-    /// How many of the calls in flight may be [bulk](Class::bulk): 2.
+    /// How many [bulk](Class::bulk) calls SPDK may have, abandoned ones included: 2, and one more in an urgent place.
     pub bulk_places: usize,
+    /// How long one of those counts while SPDK answers a [`Monitor`](crate::Monitor), and so is not busy with it: 2 s.
+    pub bulk_patience: Duration,
     /// Calls that may wait for a place: 1,024.
     pub max_waiting: usize,
     /// The timeout of calls that bring none: 300 s.
@@ -41,6 +43,7 @@ impl Default for Config {
             urgent_places: 0,
             reserved_places: 0,
             bulk_places: 2,
+            bulk_patience: Duration::from_secs(2),
             max_waiting: 1024,
             timeout: Duration::from_secs(300),
             max_request_bytes: None,

@@ -22,6 +22,8 @@ use super::{Handler, HangUp, Peer, Problem, Request, Response, Server, Stop};
 const LINGER: Duration = Duration::from_secs(2);
 /// Headers up to this many times the limit get our JSON refusal; hyper refuses the rest bare.
 const HEADER_SLACK: usize = 4;
+/// One record. Each slow reader holds this much of its reply a second time, encrypted.
+const TLS_BUFFER: usize = 16 * 1024;
 
 /// Why the server ended a connection.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -76,8 +78,9 @@ impl<H: Handler> Connection<H> {
     async fn converse(&self) -> Option<Cutoff> {
         let io = PeerIo(Arc::clone(&self.peer));
         let Some(tls) = &self.server.tls else { return self.speak_http(io).await };
+        let accept = tls.acceptor().accept_with(io, |tls| tls.set_buffer_limit(Some(TLS_BUFFER)));
         // Boxed, since TLS state would triple the size of every plain connection.
-        match Box::pin(tls.acceptor().accept(io)).await {
+        match Box::pin(accept).await {
             Ok(stream) => Box::pin(self.speak_http(stream)).await,
             // A TCP health check comes and goes without a word.
             Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,

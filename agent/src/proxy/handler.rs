@@ -21,6 +21,8 @@ const TIMEOUT_HEADER: &str = "x-rpc-timeout";
 const ARBITER_METHODS: [&str; 2] = ["jc_lease_renew", "jc_ha_status"];
 /// A body may exceed SPDK's limit by the byte order mark that we drop.
 const BYTE_ORDER_MARK: usize = '\u{feff}'.len_utf8();
+/// What TLS and the kernel hold for a caller that stops reading, even of a reply that it shares.
+const READER_OVERHEAD: usize = 96 * 1024;
 
 pub(super) struct RpcHandler {
     pub instance: Arc<Instance>,
@@ -119,9 +121,11 @@ impl RpcHandler {
                 http::respond(StatusCode::NO_CONTENT, JSON, "")
             })
         } else {
-            client.call_with(call, options).await.map(|reply| {
+            client.call_with(call, options).await.and_then(|reply| {
+                let memory = &client.config().memory;
+                let body = memory.admit_reader(reply.clone().into_bytes(), READER_OVERHEAD)?;
                 record.answered(call.method(), &reply);
-                http::respond(StatusCode::OK, JSON, reply.into_bytes())
+                Ok(http::respond(StatusCode::OK, JSON, body))
             })
         };
         departure.call = None;

@@ -33,6 +33,12 @@ const RESERVED_CALLS: Setting =
 const BULK_CALLS: Setting =
     Setting::value("bulk-calls", "N", "How many of the calls in flight may be listings")
         .default("2");
+const BULK_PATIENCE: Setting = Setting::value(
+    "bulk-patience",
+    "TIME",
+    "How long a listing counts against --bulk-calls while SPDK answers other calls",
+)
+.default("2");
 const MAX_REPLY_MEMORY: Setting = Setting::value(
     "max-reply-memory",
     "SIZE",
@@ -95,6 +101,7 @@ impl Settings for ProxySettings {
         client.urgent_places = sources.get(&URGENT_CALLS);
         client.reserved_places = sources.get(&RESERVED_CALLS);
         client.bulk_places = sources.get(&BULK_CALLS);
+        client.bulk_patience = sources.get(&BULK_PATIENCE);
         client.memory = sources.get(&MAX_REPLY_MEMORY);
         if let UnlessFalse(false) = sources.get(&MULTI_THREADING) {
             (client.pool_size, client.urgent_places, client.reserved_places) = (1, 0, 0);

@@ -61,15 +61,15 @@ fn a_stalled_spdk_is_not_asked() {
 }
 
 #[test]
-fn scrapes_of_a_frozen_spdk_leave_one_call_of_a_method_at_most() {
+fn scrapes_of_a_frozen_spdk_leave_two_calls_at_most() {
     let (spdk, agent) = serving(&[("--spdk-metrics-timeout", "500ms")]);
     spdk.freeze();
-    eventually("every method has been given up on", || {
+    eventually("two methods have been given up on", || {
         assert!(agent.metrics().values("spdk_reactor_busy_seconds_total", &[]).is_empty());
-        agent.calls("abandoned").len() >= METHODS.len()
+        agent.calls("abandoned").len() >= 2
     });
     (0..5).for_each(|_| assert_down(&agent));
-    assert_eq!(agent.instance()["calls"].as_array().unwrap().len(), METHODS.len());
+    assert_eq!(agent.instance()["calls"].as_array().unwrap().len(), 2);
 
     spdk.thaw();
     await_up(&agent);

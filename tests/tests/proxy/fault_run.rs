@@ -131,6 +131,8 @@ impl Run<'_> {
         eventually("the leaver waits", || shows("nvmf_get_stats", &["waiting"]) == 1);
         drop(leaver);
         eventually("the leaver is gone", || shows("nvmf_get_stats", &["waiting"]) == 0);
+        let impatient = Request::call("nvmf_get_stats", json!({"lvs_name": name})).timeout(1.1);
+        assert!(self.agent.try_send(&impatient).is_err(), "a frozen SPDK has answered");
         spdk.thaw();
     }
 }

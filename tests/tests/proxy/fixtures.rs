@@ -7,6 +7,9 @@ use spdk_agent_tests::{Agent, Launch, Sandbox, ScriptedSpdk, Spdk};
 /// Seconds that outlast any test, for a timeout that must not be what ends something.
 pub const NEVER: &str = "3600";
 
+/// Keeps a listing that the test sits on from counting as hung.
+pub const PATIENT: (&str, &str) = ("--bulk-patience", NEVER);
+
 /// The calls whose 500 makes the two-node arbiter declare SPDK dead.
 pub const ARBITER_METHODS: [&str; 2] = ["jc_lease_renew", "jc_ha_status"];
 
@@ -30,8 +33,8 @@ pub fn simulated(flags: &[(&str, &str)]) -> (Spdk, Agent) {
 pub fn scripted(flags: &[(&str, &str)]) -> (ScriptedSpdk, Agent) {
     let sandbox = Sandbox::enter();
     let spdk = ScriptedSpdk::listen(&sandbox);
-    let agent = Launch::run(&sandbox, spdk.socket()).flags(flags).start();
-    (spdk, agent)
+    let launch = Launch::run(&sandbox, spdk.socket()).flags(&[PATIENT]);
+    (spdk, launch.flags(flags).start())
 }
 
 /// A call without parameters.

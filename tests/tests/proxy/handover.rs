@@ -4,10 +4,11 @@ use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 use spdk_agent_tests::http::{Endpoint, Failure};
 use spdk_agent_tests::{Agent, Launch, Process, Sandbox, Spdk, agent_binary, eventually, run};
 
-use crate::fixtures::{assert_serves, call, create, gated, open_gate, ping, serving};
+use crate::fixtures::{assert_serves, call, create, gated, open_gate, ping, scripted, serving};
 
 const SOCKET: &str = "run/handover-127.0.0.1-9422.sock";
 
@@ -49,6 +50,21 @@ fn the_old_agent_finishes_its_calls_closes_kept_connections_and_waits_to_be_term
     old.process.signal(Signal::SIGTERM);
     assert_eq!(old.process.wait().code(), Some(0));
     assert_serves(&new);
+}
+
+#[test]
+fn the_old_agent_sends_its_waiting_calls_on_the_connections_that_it_has() {
+    let (spdk, old) = scripted(&[("--max-concurrent-calls", "1")]);
+    let callers = ["sent", "waiting", "waiting"].map(|stage| old.begin(&call("any"), stage));
+    let _new = old.succeeded_by(Launch::run(&old.sandbox, spdk.socket()));
+
+    let connections = callers.map(|mut caller| {
+        let request = spdk.next_request();
+        request.reply(json!(true));
+        assert_eq!(caller.receive().unwrap().result(), true);
+        request.connection
+    });
+    assert_eq!(connections.iter().max(), connections.first(), "a later one is new");
 }
 
 #[test]

@@ -79,21 +79,57 @@ fn two_listings_run_at_a_time_while_lookups_pass_and_the_oldest_goes_next() {
 }
 
 #[test]
-fn listings_that_time_out_do_not_pile_up_in_spdk_or_hold_up_other_methods() {
-    let (spdk, agent) = scripted(&[("--urgent-timeout", "1ms")]);
-    eventually("SPDK has all the abandoned listings that it may", || {
-        assert_eq!(agent.try_send(&call("bdev_get_iostat").timeout(0.1)), Err(Failure::Dropped));
-        agent.calls("abandoned").len() == 4
+fn listings_that_time_out_do_not_pile_up_on_a_busy_spdk() {
+    let (spdk, agent) = serving(&[("--urgent-timeout", "1ms"), ("--bulk-patience", "1ms")]);
+    spdk.freeze();
+    let unshared = Request::call("bdev_get_iostat", json!({"per_channel": false})).timeout(0.1);
+    let give_up = || agent.try_send(&unshared).unwrap_err();
+    eventually("two listings are abandoned", || {
+        give_up();
+        agent.calls("abandoned").len() >= 2
     });
-    let abandoned = [(); 4].map(|()| spdk.next_request());
-    let mut next = agent.begin(&call("bdev_get_iostat"), "waiting");
+    let mut next = agent.begin(&call("bdev_get_bdevs"), "waiting");
+    assert_eq!([(); 3].map(|()| give_up()), [const { Failure::Dropped }; 3]);
+    assert_eq!(agent.calls("abandoned").len(), 2);
 
-    let _other = agent.begin(&call("bdev_get_bdevs"), "sent");
-    assert_eq!(spdk.next_request().method, "bdev_get_bdevs");
+    spdk.thaw();
+    assert!(next.receive().unwrap().result().is_array());
+}
 
-    abandoned[0].reply(json!("late"));
+#[test]
+fn listings_that_hang_while_spdk_answers_hold_up_no_other() {
+    let (spdk, agent) = scripted(&[("--bulk-patience", "100ms")]);
+    let _hung = ["bdev_get_iostat", "nvmf_get_stats"]
+        .map(|method| (agent.rpc.begin(&call(method)), spdk.next_request()));
+
+    let mut next = agent.rpc.begin(&call("bdev_get_iostat"));
     spdk.next_request().reply(json!("listed"));
     assert_eq!(next.receive().unwrap().result(), "listed");
+}
+
+#[test]
+fn urgent_listings_do_not_starve_an_older_normal_one() {
+    let (spdk, agent) = scripted(&[("--urgent-timeout", "1000")]);
+    let urgent = call("bdev_get_iostat").timeout(1000);
+    let running = [(); 3].map(|()| (agent.begin(&urgent, "sent"), spdk.next_request()));
+    let _waiting = [call("nvmf_get_stats"), urgent].map(|request| agent.begin(&request, "waiting"));
+
+    running[2].1.reply(json!([]));
+    assert_eq!(spdk.next_request().method, "nvmf_get_stats");
+}
+
+/// SPDK takes one new connection a round, so one that is opened late waits behind all the others.
+#[test]
+fn reserved_calls_have_connections_that_were_open_before_any_other_call_came() {
+    let (spdk, agent) = scripted(&[]);
+    let mut callers = Vec::new();
+    let mut connections = |request: Request, count| {
+        callers.extend((0..count).map(|_| agent.rpc.begin(&request)));
+        Vec::from_iter((0..count).map(|_| spdk.next_request().connection))
+    };
+    let normal = connections(call("any"), 16);
+    let reserved = connections(call("nvmf_port_block"), 4);
+    assert!(reserved.iter().max() < normal.iter().min(), "{reserved:?} {normal:?}");
 }
 
 #[test]

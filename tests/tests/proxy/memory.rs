@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use spdk_agent_tests::http::{Failure, Request};
-use spdk_agent_tests::{Agent, Cgroups, RPC_PORT, eventually};
+use spdk_agent_tests::pki::{Authority, MountedSecret};
+use spdk_agent_tests::{Agent, Cgroups, Launch, RPC_PORT, Sandbox, ScriptedSpdk, eventually};
 
-use crate::fixtures::{NEVER, assert_serves, call, scripted, simulated};
+use crate::fixtures::{NEVER, PATIENT, assert_serves, call, simulated};
 
 const MIB: u64 = 1 << 20;
 const CAP: u64 = 128 * MIB;
@@ -100,24 +101,38 @@ fn a_thousand_callers_and_slow_readers_of_10_mb_stay_under_128_mib_and_memory_re
     capped.assert_recovers();
 }
 
+/// The worst case: replies fill the budget, and each reader holds as much as it can beside them.
 #[test]
-fn a_thousand_slow_readers_of_one_10_mb_listing_stay_under_128_mib_and_memory_returns() {
-    let (spdk, agent) = scripted(&[("--write-timeout", NEVER), ("--bulk-calls", "1")]);
+fn a_thousand_slow_readers_of_10_mb_listings_in_tls_stay_under_128_mib_and_memory_returns() {
+    const LISTINGS: usize = 6;
+    let sandbox = Sandbox::enter();
+    let (spdk, authority) = (ScriptedSpdk::listen(&sandbox), Authority::new(&sandbox, "cluster"));
+    let secret = MountedSecret::new(&sandbox, &authority.issue("server"), &authority);
+    let launch = Launch::proxy(&sandbox, spdk.socket()).envs(secret.server_environment("disabled"));
+    let flags = [("--write-timeout", NEVER), ("--bulk-calls", "1"), PATIENT];
+    let mut agent = launch.flags(&flags).start();
+    agent.rpc = agent.rpc.with_tls(authority.client(None));
     let capped = Capped::new(agent);
     let agent = &capped.agent;
 
     let _first = agent.begin(&call("bdev_get_iostat"), "sent");
-    let mut readers: Vec<_> = (0..1000).map(|_| agent.rpc.begin(&call("bdev_get_bdevs"))).collect();
+    let listing = |number| {
+        Request::call("bdev_lvol_get_lvols", json!({"lvs_name": format!("{}", number % LISTINGS)}))
+    };
+    let readers: Vec<_> = (0..1000).map(|number| agent.rpc.begin(&listing(number))).collect();
     agent.await_calls("waiting", 1000);
     spdk.next_request().reply(json!([]));
-    spdk.next_request().reply(json!("x".repeat(LARGE)));
+    let reply = format!("{{\"id\":1,\"result\":\"{}\"}}\n", "x".repeat(LARGE));
+    (0..LISTINGS).for_each(|_| spdk.next_request().write(&reply));
     await_ended(agent, 1001);
     assert_serves(agent);
     capped.assert_fits();
 
-    for reader in readers.iter_mut().step_by(100) {
-        assert_eq!(reader.receive().unwrap().result().as_str().map(str::len), Some(LARGE));
+    let outcomes = readers.into_iter().map(|mut reader| reader.receive());
+    let mut answers = outcomes.filter(|outcome| outcome.as_ref().err() != Some(&Failure::Dropped));
+    for _ in 0..3 {
+        assert!(answers.next().expect("some get answers").unwrap().body == reply);
     }
-    drop(readers);
+    drop(answers);
     capped.assert_recovers();
 }

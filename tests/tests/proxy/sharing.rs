@@ -4,7 +4,7 @@ use serde_json::json;
 use spdk_agent_tests::http::{Connection, Failure, Request};
 use spdk_agent_tests::{Agent, Incoming, Launch, Sandbox, ScriptedSpdk};
 
-use crate::fixtures::{call, scripted};
+use crate::fixtures::{PATIENT, call, scripted};
 
 const ONE_LISTING: (&str, &str) = ("--bulk-calls", "1");
 
@@ -36,6 +36,19 @@ fn waiting_listings_share_the_next_execution_and_never_one_that_was_sent() {
     spdk.next_request().reply(json!("third"));
     assert_eq!(late.receive().unwrap().result(), "third");
     assert_eq!(agent.metrics().sum("spdk_proxy_rpc_calls_shared_total", &[]), 4.0);
+}
+
+#[test]
+fn a_listing_waits_for_an_identical_one_while_others_and_urgent_ones_pass() {
+    let (spdk, agent) = scripted(&[("--urgent-timeout", "1000")]);
+    let _first = block(&spdk, &agent);
+    let mut second = agent.begin(&listing(), "waiting");
+    let _other = agent.begin(&call("nvmf_get_stats"), "sent");
+    assert_eq!(spdk.next_request().method, "nvmf_get_stats");
+
+    let _urgent = agent.begin(&listing().timeout(1000), "sent");
+    spdk.next_request().reply(json!("urgent"));
+    assert_eq!(second.receive().unwrap().result(), "urgent");
 }
 
 #[test]
@@ -75,11 +88,11 @@ fn resets_other_bytes_and_listings_with_sharing_off_each_run() {
     ] {
         let sandbox = Sandbox::enter();
         let spdk = ScriptedSpdk::listen(&sandbox);
-        let launch = Launch::run(&sandbox, spdk.socket()).flags(&[ONE_LISTING]);
+        let launch = Launch::run(&sandbox, spdk.socket()).flags(&[ONE_LISTING, PATIENT]);
         let agent = launch.env("SPDK_AGENT_SHARE_LISTINGS", sharing).start();
-        let (_first, execution) = block(&spdk, &agent);
+        let _first = agent.begin(&call("nvmf_get_stats"), "sent");
         let callers = requests.map(|request| agent.begin(&request, "waiting"));
-        execution.reply(json!([]));
+        spdk.next_request().reply(json!([]));
         for (number, mut caller) in callers.into_iter().enumerate() {
             spdk.next_request().reply(json!(number));
             assert_eq!(caller.receive().unwrap().result(), number);

@@ -1,0 +1,262 @@
+//! The calls of a pool, and the rules by which they move on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use tokio::time::Instant;
+
+use super::Turn;
+use crate::connection::Connection;
+use crate::exchange::{Addressee, Pending};
+use crate::lanes::{Capacity, Holding};
+use crate::{CallInfo, Class, Config, Lane, NotSent, Request, Snapshot, Stage};
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    pub holds: bool,
+    pub spdk_answers: bool,
+    pub is_retired: bool,
+    pub idle: Vec<Connection>,
+    capacity: Capacity,
+    max_waiting: usize,
+    next_id: u64,
+    calls: BTreeMap<u64, Call>,
+    /// Ids rise, so the first of each queue has waited longest.
+    queues: BTreeMap<Class, BTreeSet<u64>>,
+    /// The shareable listings that identical ones wait for, instead of running beside them.
+    leaders: BTreeSet<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct Call {
+    request: Request,
+    class: Class,
+    arrived: Instant,
+    reply_by: Instant,
+    progress: Progress,
+    waker: Option<Waker>,
+}
+
+#[derive(Debug)]
+pub(super) enum Progress {
+    Waiting,
+    /// It has left the queue, and has a connection. Without a place, it is abandoned.
+    Out {
+        holding: Holding,
+        since: Instant,
+    },
+    /// Until its caller picks the pending reply up.
+    Sharing(Option<Pending>),
+    /// The next execution of a listing waits for this many more callers.
+    Done {
+        gathering: usize,
+    },
+}
+
+/// Divides the calls that have arrived by now from later ones.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(u64);
+
+impl Call {
+    fn leads(&self) -> bool {
+        self.class.shareable
+            && match self.progress {
+                Progress::Out { holding, .. } => holding.share.is_some(),
+                Progress::Done { gathering } => gathering > 0,
+                Progress::Waiting | Progress::Sharing(_) => false,
+            }
+    }
+
+    fn asks(&self, request: &Request) -> bool {
+        self.request.as_bytes() == request.as_bytes()
+    }
+
+    fn describe(&self) -> Option<CallInfo> {
+        let stage = match self.progress {
+            Progress::Waiting => Stage::Waiting,
+            Progress::Out { holding, .. } if holding.place.is_some() => Stage::Sent,
+            Progress::Out { .. } => Stage::Abandoned,
+            Progress::Sharing(_) => Stage::Shared,
+            Progress::Done { .. } => return None,
+        };
+        let method = Arc::clone(self.request.method());
+        Some(CallInfo { method, lane: self.class.lane, stage, age: self.arrived.elapsed() })
+    }
+}
+
+impl State {
+    pub fn new(config: &Config) -> Self {
+        let (capacity, max_waiting) = (Capacity::new(config), config.max_waiting);
+        Self { capacity, max_waiting, spdk_answers: true, ..Self::default() }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.holds && !self.spdk_answers
+    }
+
+    pub fn reserve(&self) -> usize {
+        if self.is_retired { 0 } else { self.capacity.reserve() }
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.next_id)
+    }
+
+    pub fn enqueue(
+        &mut self,
+        request: &Request,
+        class: Class,
+        reply_by: Instant,
+    ) -> Result<u64, NotSent> {
+        let (request, arrived) = (request.clone(), Instant::now());
+        let call =
+            Call { request, class, arrived, reply_by, progress: Progress::Waiting, waker: None };
+        let waiting = self.queues.values().map(BTreeSet::len).sum();
+        let in_its_lane = self.queues.iter().filter(|(other, _)| other.lane == class.lane);
+        let in_its_lane = in_its_lane.map(|(_, queue)| queue.len()).sum();
+        let is_exempt = (self.offer(class).is_some() && !self.follows_a_leader(&call))
+            || self.capacity.saves_a_seat(class.lane, in_its_lane);
+        if waiting >= self.max_waiting && !is_exempt {
+            return Err(NotSent::QueueFull(waiting));
+        }
+        let id = self.next_id;
+        self.next_id += 1;
+        self.note_arrival(&call.request);
+        self.insert(id, call);
+        Ok(id)
+    }
+
+    /// Of the calls that fit, the oldest goes first, so no class starves.
+    pub fn dispatch(&mut self) {
+        while let Some((id, holding)) =
+            self.queues.iter().filter_map(|(class, queue)| self.next_of(*class, queue)).min()
+        {
+            self.advance(id, Progress::Out { holding, since: Instant::now() });
+        }
+        // Opening one for each call that is left would delay the successor's own connections.
+        if self.is_retired {
+            self.idle.truncate(self.calls.len());
+        }
+    }
+
+    fn next_of(&self, class: Class, queue: &BTreeSet<u64>) -> Option<(u64, Holding)> {
+        let holding = self.offer(class)?;
+        let id = queue.iter().find(|id| !self.follows_a_leader(&self.calls[id]))?;
+        Some((*id, holding))
+    }
+
+    fn offer(&self, class: Class) -> Option<Holding> {
+        self.capacity.offer(class).filter(|_| !self.is_paused())
+    }
+
+    fn follows_a_leader(&self, call: &Call) -> bool {
+        call.class.shareable
+            && call.class.lane == Lane::Normal
+            && self.leaders.iter().any(|id| self.calls[id].asks(&call.request))
+    }
+
+    pub fn poll_turn(&mut self, id: u64, context: &Context<'_>) -> Poll<Turn> {
+        let call = self.calls.get_mut(&id).expect("a call lasts as long as its ticket");
+        let turn = match &mut call.progress {
+            Progress::Out { .. } => Some(Turn::Send),
+            Progress::Sharing(pending) => pending.take().map(Turn::Share),
+            Progress::Waiting | Progress::Done { .. } => None,
+        };
+        call.waker = turn.is_none().then(|| context.waker().clone());
+        turn.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Whether the call goes on to gather callers.
+    pub fn finish(&mut self, id: u64, callers: usize) -> bool {
+        let is_in_demand = self.leaders.contains(&id)
+            && (callers > 1
+                || self.waiting_for(&self.calls[&id].request, self.mark()).next().is_some());
+        self.advance(id, Progress::Done { gathering: if is_in_demand { callers } else { 0 } });
+        is_in_demand
+    }
+
+    fn note_arrival(&mut self, request: &Request) {
+        let gatherer = self.leaders.iter().find_map(|id| match &self.calls[id] {
+            call @ &Call { progress: Progress::Done { gathering }, .. } if call.asks(request) => {
+                Some((*id, gathering))
+            }
+            _ => None,
+        });
+        if let Some((id, gathering)) = gatherer {
+            self.advance(id, Progress::Done { gathering: gathering - 1 });
+        }
+    }
+
+    pub fn gather_sharers(&mut self, request: &Request, sent: Mark) -> Vec<Addressee> {
+        let sharers = Vec::from_iter(self.waiting_for(request, sent));
+        let share = |id| {
+            let (addressee, pending) = Addressee::new(self.calls[&id].reply_by);
+            self.advance(id, Progress::Sharing(Some(pending)));
+            addressee
+        };
+        sharers.into_iter().map(share).collect()
+    }
+
+    fn waiting_for(&self, request: &Request, before: Mark) -> impl Iterator<Item = u64> {
+        let queues = self.queues.iter().filter(|(class, _)| class.shareable);
+        let ids = queues.flat_map(move |(_, queue)| queue.range(..before.0).copied());
+        ids.filter(|id| self.calls[id].asks(request))
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let calls: Vec<_> = self.calls.values().filter_map(Call::describe).collect();
+        let is_moving =
+            calls.iter().any(|call| (call.lane, call.stage) == (Lane::Normal, Stage::Sent));
+        let is_wedged = !is_moving && !self.capacity.has_connection_for(Lane::Normal);
+        Snapshot { calls, idle_connections: self.idle.len(), is_wedged }
+    }
+
+    pub fn free_shares_taken_before(&mut self, moment: Instant) {
+        for id in Vec::from_iter(self.calls.keys().copied()) {
+            self.let_go(id, |holding, since| {
+                holding.share.take_if(|_| since < moment);
+            });
+        }
+    }
+
+    /// Has a call that is out give back part of what it holds.
+    pub fn let_go(&mut self, id: u64, give_back: impl FnOnce(&mut Holding, Instant)) {
+        if let Some(&Call { progress: Progress::Out { mut holding, since }, .. }) =
+            self.calls.get(&id)
+        {
+            give_back(&mut holding, since);
+            self.advance(id, Progress::Out { holding, since });
+        }
+    }
+
+    pub fn advance(&mut self, id: u64, progress: Progress) {
+        if let Some(mut call) = self.remove(id) {
+            call.waker.take().into_iter().for_each(Waker::wake);
+            self.insert(id, Call { progress, ..call });
+        }
+    }
+
+    fn insert(&mut self, id: u64, call: Call) {
+        match call.progress {
+            Progress::Waiting => drop(self.queues.entry(call.class).or_default().insert(id)),
+            Progress::Out { holding, .. } => self.capacity.take(call.class, holding),
+            Progress::Sharing(_) | Progress::Done { .. } => {}
+        }
+        if call.leads() {
+            self.leaders.insert(id);
+        }
+        self.calls.insert(id, call);
+    }
+
+    pub fn remove(&mut self, id: u64) -> Option<Call> {
+        let call = self.calls.remove(&id)?;
+        match call.progress {
+            Progress::Waiting => drop(self.queues.entry(call.class).or_default().remove(&id)),
+            Progress::Out { holding, .. } => self.capacity.free(call.class, holding),
+            Progress::Sharing(_) | Progress::Done { .. } => {}
+        }
+        self.leaders.remove(&id);
+        Some(call)
+    }
+}

@@ -1,0 +1,58 @@
+//! One call's claim on the pool.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use super::Pool;
+use super::state::Progress;
+use crate::connection::Connection;
+use crate::exchange::Pending;
+
+/// The end of a call's wait.
+pub(crate) enum Turn {
+    Send,
+    Share(Pending),
+}
+
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pool: Arc<Pool>,
+    id: u64,
+}
+
+impl Ticket {
+    pub(super) fn new(pool: Arc<Pool>, id: u64) -> Self {
+        Self { pool, id }
+    }
+
+    pub async fn turn(&self) -> Turn {
+        poll_fn(|context| self.pool.0.lock().poll_turn(self.id, context)).await
+    }
+
+    /// Goes back to the queue, ahead of later arrivals.
+    pub fn requeue(&self) {
+        self.pool.change(|state| state.advance(self.id, Progress::Waiting));
+    }
+
+    /// Frees the place. SPDK still has the work, so its connection and its share go on counting.
+    pub fn abandon(&self) {
+        self.pool.change(|state| state.let_go(self.id, |holding, _| holding.place = None));
+    }
+
+    /// Ends a call that had `callers`, and keeps its connection for the next.
+    ///
+    /// Tells whether it is a listing that several want. Then its next execution waits
+    /// until as many callers have asked again, or until the ticket is dropped.
+    pub fn finish(&self, connection: Option<Connection>, callers: usize) -> bool {
+        self.pool.change(|state| {
+            state.idle.extend(connection);
+            state.finish(self.id, callers)
+        })
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.pool.change(|state| drop(state.remove(self.id)));
+    }
+}
