@@ -49,6 +49,22 @@ struct Open {
     stop: Stop,
 }
 
+impl State {
+    /// After a change of `--listen`, an earlier agent's socket may keep us from binding its port.
+    fn make_way_for(&mut self, address: SocketAddr) {
+        self.inherited.retain(|old, port| {
+            let overlaps = old.ip().is_unspecified() || address.ip().is_unspecified();
+            let is_in_the_way =
+                port.was_served && *old != address && old.port() == address.port() && overlaps;
+            if is_in_the_way {
+                tracing::info!(%old, new = %address, "moving an inherited port");
+                close_everywhere(&port.socket);
+            }
+            !is_in_the_way
+        });
+    }
+}
+
 impl Ports {
     pub fn new(inherited: Vec<Inherited>) -> Self {
         let listening =
@@ -69,7 +85,8 @@ impl Ports {
 
     /// Checks that `address` is ours or could be, without opening it.
     pub fn check_free(&self, address: SocketAddr) -> anyhow::Result<()> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.make_way_for(address);
         if !state.inherited.contains_key(&address) && !state.open.contains_key(&address) {
             bind(address).with_context(|| format!("cannot listen on {address}"))?;
         }
@@ -87,6 +104,7 @@ impl Ports {
         if state.is_stopping || state.open.contains_key(&address) {
             return Ok(());
         }
+        state.make_way_for(address);
         let socket = state
             .inherited
             .remove(&address)

@@ -23,6 +23,7 @@ fn the_package_lives_its_whole_life_under_systemd() {
     hardening::the_confined_agent_does_its_work(&mut guest);
     a_restart_finishes_the_calls_in_flight_while_new_ones_wait(&mut guest);
     no_call_is_refused_across_a_restart_a_crash_or_an_upgrade(&mut guest);
+    a_restart_moves_the_ports_to_another_address(&mut guest);
     stopping_closes_the_ports_and_leaves_spdk_running(&mut guest);
     the_watchdog_replaces_a_frozen_agent(&mut guest);
     bad_settings_are_not_tried_again(&mut guest);
@@ -111,6 +112,16 @@ fn no_call_is_refused_across_a_restart_a_crash_or_an_upgrade(guest: &mut Guest) 
         // Only the call that the old agent had accepted can be lost.
         assert!(fates.matches("dropped").count() <= 1, "{event}: {fates}");
         guest.eventually("systemctl is-active spdk-agent");
+    }
+}
+
+/// The stored sockets stand in the way of the new ones. The guest has only a loopback.
+fn a_restart_moves_the_ports_to_another_address(guest: &mut Guest) {
+    for (edit, is_wide) in [(r#"1i listen = "0.0.0.0""#, true), ("1d", false)] {
+        guest.output(&format!("sed -i '{edit}' {CONFIG}; systemctl restart spdk-agent"));
+        guest.eventually(&format!(": <>/dev/tcp/127.0.0.1/{RPC_PORT}"));
+        let elsewhere = guest.run(&format!(": <>/dev/tcp/127.0.0.2/{RPC_PORT}"));
+        assert_eq!(elsewhere.code == Some(0), is_wide);
     }
 }
 
