@@ -1,12 +1,12 @@
 //! The hardware and kernel of a guest, and the command line that makes them.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
 
 use super::{Disk, Guest};
+use crate::abilities::required;
 use crate::{Sandbox, agent_binary, tool};
 
 /// A guest ends after this long, even if its test was killed.
@@ -98,14 +98,10 @@ impl Machine {
     /// Boots it. Where the installer cannot provide QEMU, it says so and gives `None`.
     pub fn boot(self) -> Option<Guest> {
         let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
-        if cfg!(target_arch = "x86_64") && system.contains("VERSION_CODENAME=bookworm") {
-            return Some(Guest::boot(&self));
-        }
-        let problem = "a QEMU test CANNOT RUN here: it needs Debian 12 on x86_64";
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{problem}");
-        // Unlike eprintln!, this shows for a test that passes.
-        writeln!(std::io::stderr(), "warning: {problem}").expect("write a warning");
-        None
+        let is_supported =
+            cfg!(target_arch = "x86_64") && system.contains("VERSION_CODENAME=bookworm");
+        required(is_supported, "a QEMU test CANNOT RUN here: it needs Debian 12 on x86_64")
+            .then(|| Guest::boot(&self))
     }
 
     /// QEMU works in the sandbox's folder, and connects to the sockets there.
