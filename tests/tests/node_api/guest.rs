@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use spdk_agent_tests::http::Request;
 use spdk_agent_tests::qemu::{Disk, Guest, Kernel, Machine};
-use spdk_agent_tests::snode::{Reply, Snode};
+use spdk_agent_tests::snode::{NODE_API_PORT, Reply, Snode};
 
 const PARTITION_TYPE: &str = "6527994E-2C5A-4EEC-9613-8F5944074E8B";
 
@@ -131,23 +131,12 @@ fn configure(guest: &mut Guest, flags: &str) {
     ));
 }
 
-/// Bash sends it, since starting curl takes an emulated CPU seconds.
 fn call(guest: &mut Guest, route: &str, body: Option<Value>) -> Reply {
     let request = match body {
         Some(body) => Snode::posting(route, body.to_string()),
         None => Request::get(&format!("/snode/{route}")),
     };
-    let request = request.header("Connection", "close");
-    let text = String::from_utf8([&request.head(), request.body()].concat()).expect("UTF-8");
-    let output = guest.output(&format!(
-        "exec 4<>/dev/tcp/127.0.0.1/5000; printf %s '{text}' >&4; mapfile <&4; printf %s \"${{MAPFILE[@]}}\""
-    ));
-    let (head, envelope) = output.split_once("\r\n\r\n").expect("a head and a body");
-    let status = head.split(' ').nth(1).and_then(|status| status.parse().ok());
-    Reply {
-        status: status.expect("a status"),
-        envelope: serde_json::from_str(envelope).expect("a JSON body"),
-    }
+    guest.send(NODE_API_PORT, request)
 }
 
 fn on_drive(guest: &mut Guest, route: &str, address: &str) -> Reply {
