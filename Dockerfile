@@ -28,9 +28,10 @@ RUN cargo build --release --locked --package spdk-agent --features udev \
 FROM scratch AS prebuilt
 COPY spdk-agent /spdk-agent
 
-FROM ${BINARY} AS binary
+# Buildah 1.28 skips a stage that only the default of an ARG names, so these repeat it.
+FROM ${BINARY:-compiled} AS binary
 
-FROM ${RUNTIME_IMAGE}
+FROM ${RUNTIME_IMAGE:-runtime}
 LABEL org.opencontainers.image.title=spdk-agent \
     org.opencontainers.image.description="The node agent for SPDK storage workers"
 ENV PATH=/usr/bin
