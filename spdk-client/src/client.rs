@@ -125,10 +125,7 @@ impl Client {
     /// Opens the connections that are kept for [`Lane::Reserved`](crate::Lane::Reserved), if SPDK
     /// listens. It needs a runtime. A [`Monitor`](crate::Monitor) does this whenever SPDK answers.
     pub fn open_reserve(&self) {
-        for _ in 0..self.pool().missing_reserve() {
-            let Ok(connection) = Connection::try_open(self.socket()) else { return };
-            self.pool().keep(connection);
-        }
+        self.pool().fill_reserve(self.socket());
     }
 
     /// Leaves SPDK's connections to another client: from now on none is kept but for the calls under way.

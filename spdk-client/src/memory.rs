@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::{Instant, sleep};
 
 use crate::OutcomeUnknown;
 
 /// This much of each reply is not counted, so that slow readers of listings cannot fail a small call.
 const UNCOUNTED: usize = 64 * 1024;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The bytes that replies may hold between them. Clones share them, so clients can too.
 #[derive(Debug, Clone)]
@@ -29,12 +32,24 @@ impl MemoryBudget {
     }
 
     /// Counts `overhead` for one reader of a large `reply`, until the bytes that are returned are dropped.
-    pub fn admit_reader(&self, reply: Bytes, overhead: usize) -> Result<Bytes, OutcomeUnknown> {
+    ///
+    /// All sharers of a reply come at once, so it waits up to `patience` for others to finish.
+    pub async fn admit_reader(
+        &self,
+        reply: Bytes,
+        overhead: usize,
+        patience: Duration,
+    ) -> Result<Bytes, OutcomeUnknown> {
         if reply.len() <= UNCOUNTED {
             return Ok(reply);
         }
-        let mut reader = Charged::new(reply, self);
-        reader.set_charge(overhead)?;
+        let (mut reader, started) = (Charged::new(reply, self), Instant::now());
+        while let Err(error) = reader.set_charge(overhead) {
+            if started.elapsed() >= patience {
+                return Err(error);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
         Ok(Bytes::from_owner(reader))
     }
 }
@@ -93,5 +108,21 @@ impl<T: AsRef<[u8]>> AsRef<[u8]> for Charged<T> {
 impl<T> Drop for Charged<T> {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.charge, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reader_waits_for_room_only_as_long_as_it_may() {
+        let (budget, reply) = (MemoryBudget::new(100), Bytes::from(vec![0; UNCOUNTED + 1]));
+        let admit = |patience| budget.admit_reader(reply.clone(), 100, patience);
+        let first = admit(Duration::ZERO).await.unwrap();
+        assert!(matches!(admit(POLL_INTERVAL).await, Err(OutcomeUnknown::NoMemory)));
+
+        let (second, ()) = tokio::join!(biased; admit(Duration::MAX), async { drop(first) });
+        assert_eq!((second.as_ref().unwrap(), budget.used()), (&reply, 100));
     }
 }

@@ -244,3 +244,30 @@ fn of_our_user(link: UnixStream) -> io::Result<UnixStream> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::app::AppSettings;
+    use crate::http::Ports;
+    use crate::instances::StaticInstances;
+    use crate::settings::Sources;
+
+    #[tokio::test]
+    async fn a_successor_that_the_runtime_has_not_noticed_yet_is_served_before_a_stop() {
+        let folder = tempfile::tempdir().unwrap();
+        let rendezvous = Rendezvous::new(folder.path(), ([127, 0, 0, 1], 9422).into());
+        let office = rendezvous.take_over().await.unwrap().confirm().await.unwrap();
+        let instances = StaticInstances { specs: Vec::new(), warnings: Vec::new() };
+        let settings = AppSettings::read(&mut Sources::default(), instances, None);
+        let app = App::start(settings, Ports::default()).unwrap();
+
+        let mut successor = std::os::unix::net::UnixStream::connect(&rendezvous.socket).unwrap();
+        successor.write_all(&[TAKE_OVER, SERVING]).unwrap();
+        let stopping = CancellationToken::new();
+        stopping.cancel();
+        assert!(office.hold(&app, &stopping).await.is_some());
+    }
+}

@@ -64,9 +64,9 @@ impl Supervisor {
     ) -> Self {
         let (health, published) = watch::channel(Health { state, link: None, port_error: None });
         let client = Client::new(&spec.socket, proxy.settings.client.clone());
+        let monitor = Monitor::new(&client, proxy.settings.stall_timeout);
         // Before the port opens, or a crowd of callers would be ahead of them in SPDK's backlog.
         client.open_reserve();
-        let monitor = Monitor::new(&client, proxy.settings.stall_timeout);
         let record = Record::new(spec.address.port());
         let instance = Arc::new(Instance { spec, client, health: published, record });
         instances.insert(Arc::clone(&instance));

@@ -23,6 +23,8 @@ const ARBITER_METHODS: [&str; 2] = ["jc_lease_renew", "jc_ha_status"];
 const BYTE_ORDER_MARK: usize = '\u{feff}'.len_utf8();
 /// What TLS and the kernel hold for a caller that stops reading, even of a reply that it shares.
 const READER_OVERHEAD: usize = 96 * 1024;
+/// Time for prompt readers to make room. Behind slow ones, a call should fail quickly.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct RpcHandler {
     pub instance: Arc<Instance>,
@@ -121,15 +123,21 @@ impl RpcHandler {
                 http::respond(StatusCode::NO_CONTENT, JSON, "")
             })
         } else {
-            client.call_with(call, options).await.and_then(|reply| {
-                let memory = &client.config().memory;
-                let body = memory.admit_reader(reply.clone().into_bytes(), READER_OVERHEAD)?;
-                record.answered(call.method(), &reply);
-                Ok(http::respond(StatusCode::OK, JSON, body))
-            })
+            self.call(call, options).await
         };
         departure.call = None;
         response
+    }
+
+    async fn call(&self, call: &Call, options: CallOptions<'_>) -> Result<Response, Error> {
+        let Instance { client, record, .. } = &*self.instance;
+        let reply = client.call_with(call, options).await?;
+        let spent = reply.queue_time() + reply.response_time();
+        let patience = options.reply_within.saturating_sub(spent).min(READER_PATIENCE);
+        let (memory, body) = (&client.config().memory, reply.clone().into_bytes());
+        let body = memory.admit_reader(body, READER_OVERHEAD, patience).await?;
+        record.answered(call.method(), &reply);
+        Ok(http::respond(StatusCode::OK, JSON, body))
     }
 
     async fn explain(&self, call: &Call, error: Error) -> Refusal {

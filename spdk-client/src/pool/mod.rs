@@ -6,6 +6,7 @@
 mod state;
 mod ticket;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,21 +73,25 @@ impl Pool {
     pub fn take_idle(&self, lane: Lane) -> Option<Connection> {
         let next = || {
             let mut state = self.0.lock();
-            let is_spare = lane == Lane::Reserved || state.idle.len() > state.reserve();
-            state.idle.pop_if(|_| is_spare)
+            match lane {
+                Lane::Reserved => state.idle.pop_front(),
+                _ if state.idle.len() > state.reserve() => state.idle.pop_back(),
+                _ => None,
+            }
         };
         std::iter::from_fn(next).find(Connection::is_usable)
     }
 
     pub fn keep(&self, connection: Connection) {
-        self.0.lock().idle.push(connection);
+        self.0.lock().idle.push_back(connection);
     }
 
-    /// How many good connections the reserved calls lack.
-    pub fn missing_reserve(&self) -> usize {
+    /// Opens the connections that the reserved calls lack, as far as SPDK listens.
+    pub fn fill_reserve(&self, socket: &Path) {
         let mut state = self.0.lock();
         state.idle.retain(Connection::is_usable);
-        state.reserve().saturating_sub(state.idle.len())
+        let missing = state.reserve().saturating_sub(state.idle.len());
+        state.idle.extend((0..missing).map_while(|_| Connection::try_open(socket).ok()));
     }
 
     pub fn mark(&self) -> Mark {

@@ -1,6 +1,6 @@
 //! The calls of a pool, and the rules by which they move on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
@@ -17,7 +17,8 @@ pub(super) struct State {
     pub holds: bool,
     pub spdk_answers: bool,
     pub is_retired: bool,
-    pub idle: Vec<Connection>,
+    /// The latest comes last. SPDK may not have accepted that one yet.
+    pub idle: VecDeque<Connection>,
     capacity: Capacity,
     max_waiting: usize,
     next_id: u64,
@@ -68,18 +69,27 @@ impl Call {
             }
     }
 
+    /// One that has just got its place has not taken a connection yet.
+    fn may_need_a_connection(&self) -> bool {
+        matches!(self.stage(), Some(Stage::Waiting | Stage::Sent))
+    }
+
     fn asks(&self, request: &Request) -> bool {
         self.request.as_bytes() == request.as_bytes()
     }
 
+    fn stage(&self) -> Option<Stage> {
+        match self.progress {
+            Progress::Waiting => Some(Stage::Waiting),
+            Progress::Out { holding, .. } if holding.place.is_some() => Some(Stage::Sent),
+            Progress::Out { .. } => Some(Stage::Abandoned),
+            Progress::Sharing(_) => Some(Stage::Shared),
+            Progress::Done { .. } => None,
+        }
+    }
+
     fn describe(&self) -> Option<CallInfo> {
-        let stage = match self.progress {
-            Progress::Waiting => Stage::Waiting,
-            Progress::Out { holding, .. } if holding.place.is_some() => Stage::Sent,
-            Progress::Out { .. } => Stage::Abandoned,
-            Progress::Sharing(_) => Stage::Shared,
-            Progress::Done { .. } => return None,
-        };
+        let stage = self.stage()?;
         let method = Arc::clone(self.request.method());
         Some(CallInfo { method, lane: self.class.lane, stage, age: self.arrived.elapsed() })
     }
@@ -136,7 +146,9 @@ impl State {
         }
         // Opening one for each call that is left would delay the successor's own connections.
         if self.is_retired {
-            self.idle.truncate(self.calls.len());
+            let unanswered =
+                self.calls.values().filter(|call| call.may_need_a_connection()).count();
+            self.idle.truncate(unanswered);
         }
     }
 

@@ -107,6 +107,12 @@ impl Bench {
 }
 
 impl Proxy {
+    /// Or the peak of its start would pass for that of the calls that follow.
+    pub fn forget_peak_memory(&self) {
+        let file = format!("/proc/{}/clear_refs", self.process.pid());
+        std::fs::write(file, "5").expect("reset a process's peak memory");
+    }
+
     pub fn cpu_time(&self) -> Duration {
         let threads =
             std::fs::read_dir(format!("/proc/{}/task", self.process.pid())).expect("list threads");

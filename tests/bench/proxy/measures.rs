@@ -156,6 +156,7 @@ pub fn growth(bench: &mut Bench, report: &mut Report) {
         let memory =
             of_proxies(bench, &format!("{name}, peak memory above rest"), " MiB", &[], |proxy| {
                 proxy.route.caller().call(&small());
+                proxy.forget_peak_memory();
                 let at_rest = proxy.process.memory("VmRSS");
                 latency(&proxy.route, &listing(), 5, 0.5);
                 proxy.process.memory("VmHWM").saturating_sub(at_rest) as f64 / MIB

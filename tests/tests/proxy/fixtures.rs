@@ -1,8 +1,8 @@
 //! The set-ups and calls that most tests start from.
 
 use serde_json::{Value, json};
-use spdk_agent_tests::http::Request;
-use spdk_agent_tests::{Agent, Launch, Sandbox, ScriptedSpdk, Spdk};
+use spdk_agent_tests::http::{Failure, Request};
+use spdk_agent_tests::{Agent, Launch, Sandbox, ScriptedSpdk, Spdk, eventually};
 
 /// Seconds that outlast any test, for a timeout that must not be what ends something.
 pub const NEVER: &str = "3600";
@@ -60,6 +60,17 @@ pub fn gated() -> Request {
 /// Lets every [`gated`] call finish, by creating the bdev that they wait for.
 pub fn open_gate(spdk: &Spdk) {
     spdk.create_bdev("gate");
+}
+
+/// Leaves as many urgent calls [`gated`] and abandoned as the pool allows: 35.
+pub fn wedge_the_urgent_lane(agent: &Agent) {
+    eventually("the urgent lane has taken all that it may", || {
+        let callers: Vec<_> = (0..24).map(|_| agent.rpc.begin(&gated().timeout(0.2))).collect();
+        for mut caller in callers {
+            assert_eq!(caller.receive(), Err(Failure::Dropped));
+        }
+        agent.calls("abandoned").len() >= 35
+    });
 }
 
 /// A call whose parameters are padded to make its body `length` bytes long.

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
-use spdk_agent_tests::http::{Endpoint, Failure};
+use serde_json::{Value, json};
+use spdk_agent_tests::http::{Endpoint, Failure, Request};
 use spdk_agent_tests::{Agent, Launch, Process, Sandbox, Spdk, agent_binary, eventually, run};
 
-use crate::fixtures::{assert_serves, call, create, gated, open_gate, ping, scripted, serving};
+use crate::fixtures::{
+    assert_serves, call, create, gated, open_gate, ping, scripted, serving, wedge_the_urgent_lane,
+};
 
 const SOCKET: &str = "run/handover-127.0.0.1-9422.sock";
 
@@ -65,6 +67,22 @@ fn the_old_agent_sends_its_waiting_calls_on_the_connections_that_it_has() {
         request.connection
     });
     assert_eq!(connections.iter().max(), connections.first(), "a later one is new");
+}
+
+#[test]
+fn the_old_agent_keeps_no_spare_connections_for_its_wedged_calls() {
+    let (spdk, old) = serving(&[]);
+    wedge_the_urgent_lane(&old);
+    let slow = Request::call("bdev_get_bdevs", json!({"name": "slow", "timeout": 3_600_000}));
+    let callers = [(); 16].map(|()| old.begin(&slow, "sent"));
+    spdk.create_bdev("slow");
+    callers.into_iter().for_each(|mut caller| drop(caller.receive().unwrap().result()));
+    // It keeps the old agent from ending its term, which would close everything.
+    let _long = old.begin(&gated(), "sent");
+
+    let _new = succeed(&old, &spdk);
+    let mut others = [(); 16].map(|()| spdk.connect());
+    others.iter_mut().for_each(|other| drop(other.call("spdk_get_version", Value::Null)));
 }
 
 #[test]

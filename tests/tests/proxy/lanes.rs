@@ -4,7 +4,9 @@ use serde_json::json;
 use spdk_agent_tests::http::{Failure, Request};
 use spdk_agent_tests::{Agent, eventually};
 
-use crate::fixtures::{NEVER, call, create, gated, open_gate, ping, scripted, serving};
+use crate::fixtures::{
+    NEVER, call, create, gated, open_gate, ping, scripted, serving, wedge_the_urgent_lane,
+};
 
 fn fill(agent: &Agent, request: &Request, places: usize) -> Vec<impl Sized + use<>> {
     (0..places).map(|_| agent.begin(request, "sent")).collect()
@@ -36,13 +38,7 @@ fn urgent_calls_may_take_normal_places() {
 #[test]
 fn wedged_urgent_calls_starve_neither_normal_nor_reserved_ones() {
     let (_spdk, agent) = serving(&[]);
-    eventually("the urgent lane has taken all that it may", || {
-        let callers: Vec<_> = (0..24).map(|_| agent.rpc.begin(&gated().timeout(0.2))).collect();
-        for mut caller in callers {
-            assert_eq!(caller.receive(), Err(Failure::Dropped));
-        }
-        agent.calls("abandoned").len() >= 35
-    });
+    wedge_the_urgent_lane(&agent);
     assert_eq!(agent.send(&create("normal")).result(), "normal");
     let _normal = fill(&agent, &gated(), 16);
     assert!(agent.send(&ping()).result()["version"].is_string());
@@ -120,16 +116,17 @@ fn urgent_listings_do_not_starve_an_older_normal_one() {
 
 /// SPDK takes one new connection a round, so one that is opened late waits behind all the others.
 #[test]
-fn reserved_calls_have_connections_that_were_open_before_any_other_call_came() {
+fn reserved_calls_have_connections_that_were_opened_before_all_others() {
     let (spdk, agent) = scripted(&[]);
     let mut callers = Vec::new();
     let mut connections = |request: Request, count| {
         callers.extend((0..count).map(|_| agent.rpc.begin(&request)));
         Vec::from_iter((0..count).map(|_| spdk.next_request().connection))
     };
-    let normal = connections(call("any"), 16);
-    let reserved = connections(call("nvmf_port_block"), 4);
-    assert!(reserved.iter().max() < normal.iter().min(), "{reserved:?} {normal:?}");
+    connections(call("any"), 16);
+    let mut reserved = connections(call("nvmf_port_block"), 4);
+    reserved.sort_unstable();
+    assert_eq!(reserved, [0, 1, 2, 3]);
 }
 
 #[test]

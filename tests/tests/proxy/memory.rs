@@ -22,7 +22,7 @@ impl Capped {
     fn new(agent: Agent) -> Self {
         let cgroups = Cgroups::with_memory_cap(&agent.sandbox, CAP);
         cgroups.iter().for_each(|cgroups| cgroups.admit(&agent.process));
-        Self { at_rest: agent.process.memory("VmRSS"), agent, _cgroups: cgroups }
+        Self { at_rest: agent.process.memory("RssAnon"), agent, _cgroups: cgroups }
     }
 
     /// Counts as cgroup v2 does, though the cap may be of v1: with the sockets, and
@@ -37,7 +37,7 @@ impl Capped {
         let Self { agent, at_rest, .. } = self;
         eventually("the memory returns", || {
             agent.metrics().sum("spdk_proxy_reply_memory_bytes", &[]) == 0.0
-                && agent.process.memory("VmRSS") < at_rest + 10 * MIB
+                && agent.process.memory("RssAnon") < at_rest + 10 * MIB
         });
         assert_serves(agent);
     }
