@@ -272,3 +272,48 @@ impl State {
         Some(call)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ask(state: &mut State) -> u64 {
+        let request = Request::parse(r#"{"id":1,"method":"bdev_get_bdevs"}"#).unwrap();
+        let class = Class { bulk: true, shareable: true, ..Class::default() };
+        let id = state.enqueue(&request, class, Instant::now()).unwrap();
+        state.dispatch();
+        id
+    }
+
+    fn sent(state: &State) -> Vec<u64> {
+        let sent = state.calls.iter().filter(|(_, call)| call.stage() == Some(Stage::Sent));
+        sent.map(|(id, _)| *id).collect()
+    }
+
+    #[test]
+    fn a_lone_callers_next_listing_does_not_wait() {
+        let mut state = State::new(&Config::default());
+        let first = ask(&mut state);
+        assert!(!state.finish(first, 1));
+        let next = ask(&mut state);
+        assert_eq!(sent(&state), [next]);
+    }
+
+    #[test]
+    fn a_listing_in_demand_runs_again_when_its_callers_are_back_or_its_ticket_is_dropped() {
+        let mut state = State::new(&Config::default());
+        let first = ask(&mut state);
+        assert!(state.finish(first, 2));
+        let second = ask(&mut state);
+        assert!(sent(&state).is_empty());
+        let third = ask(&mut state);
+        assert_eq!(sent(&state), [second]);
+
+        assert!(state.finish(second, 1), "the third waits");
+        state.dispatch();
+        assert!(sent(&state).is_empty());
+        state.remove(second);
+        state.dispatch();
+        assert_eq!(sent(&state), [third]);
+    }
+}

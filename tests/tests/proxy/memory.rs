@@ -5,7 +5,7 @@ use spdk_agent_tests::http::{Failure, Request};
 use spdk_agent_tests::pki::{Authority, MountedSecret};
 use spdk_agent_tests::{Agent, Cgroups, Launch, RPC_PORT, Sandbox, ScriptedSpdk, eventually};
 
-use crate::fixtures::{NEVER, PATIENT, assert_serves, call, simulated};
+use crate::fixtures::{NEVER, PATIENT, assert_serves, call, scripted, simulated};
 
 const MIB: u64 = 1 << 20;
 const CAP: u64 = 128 * MIB;
@@ -135,4 +135,16 @@ fn a_thousand_slow_readers_of_10_mb_listings_in_tls_stay_under_128_mib_and_memor
     }
     drop(answers);
     capped.assert_recovers();
+}
+
+#[test]
+fn a_long_reply_that_stops_halfway_is_let_go_at_the_timeout() {
+    let (spdk, agent) = scripted(&[]);
+    let held = || agent.metrics().sum("spdk_proxy_reply_memory_bytes", &[]);
+    let mut caller = agent.rpc.begin(&call("any").timeout(2));
+    let request = spdk.next_request();
+    request.write(&"x".repeat(1_000_000));
+
+    assert_eq!(caller.receive(), Err(Failure::Dropped));
+    eventually("nothing is left", || held() == 0.0 && agent.instance()["calls"] == json!([]));
 }

@@ -61,14 +61,14 @@ fn concurrent_callers_each_get_their_own_reply() {
 #[test]
 fn a_connection_to_spdk_is_kept_between_calls() {
     let (spdk, agent) = scripted(&[]);
-    let [first, second] = [(); 2].map(|()| {
+    let connections = [1, 1_000_000, 1].map(|length| {
         let mut caller = agent.rpc.begin(&call("any"));
         let request = spdk.next_request();
-        request.reply(json!(true));
+        request.reply(json!("x".repeat(length)));
         caller.receive().unwrap().result();
         request.connection
     });
-    assert_eq!(first, second);
+    assert_eq!(connections, [connections[0]; 3]);
 }
 
 #[test]
