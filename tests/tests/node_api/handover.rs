@@ -7,16 +7,12 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use spdk_agent_tests::sbctl::Release;
 use spdk_agent_tests::snode::{NODE_API_PORT, Reply, Snode, script};
-use spdk_agent_tests::{Agent, Launch, PASSWORD, Process, RPC_PORT, Spdk, USERNAME, eventually};
+use spdk_agent_tests::{Launch, PASSWORD, Process, RPC_PORT, Spdk, USERNAME, eventually};
 
 use crate::rig::{Rig, audit, local};
 
 const HANDOVERS: usize = 20;
 const LOADS: [(&str, Release); 2] = [("stable", Release::Stable), ("beta", Release::Beta)];
-
-fn await_standby(old: &Agent) {
-    eventually("the old agent stands by", || old.process.log().contains("standing by"));
-}
 
 #[test]
 fn a_change_that_reaches_the_old_agent_is_sent_on_to_the_new_one() {
@@ -29,8 +25,7 @@ fn a_change_that_reaches_the_old_agent_is_sent_on_to_the_new_one() {
     connection.write(&request.head());
     assert_eq!(connection.receive().unwrap().status, 100);
 
-    let _new = rig.launch().spawn();
-    await_standby(&old);
+    let _new = old.succeeded_by(rig.launch());
     connection.write(request.body());
     let response = connection.receive().unwrap();
     let headers = ["Location", "Connection"].map(|name| response.header(name));
@@ -44,14 +39,14 @@ fn a_change_that_reaches_the_old_agent_is_sent_on_to_the_new_one() {
 fn twenty_handovers_under_load_fail_no_call_and_run_none_twice() {
     let rig = Rig::new();
     let spdk = Spdk::new(&rig.sandbox, "spdk.sock").simulated().journal("journal").started();
-    let start = || {
+    let launch = || {
         let launch = Launch::run(&rig.sandbox, spdk.socket()).flag("--log-format", "json");
-        launch.flag("--host-root", rig.host.root()).start()
+        launch.flag("--host-root", rig.host.root())
     };
     let read = |name: &str| fs::read_to_string(rig.sandbox.path(name)).unwrap_or_default();
     let calls = |load: &str| read(&format!("{load}.calls"));
 
-    let mut agent = start();
+    let mut agent = launch().start();
     let mut loads = LOADS.map(|(name, release)| {
         let mut python = script(&rig.sandbox, release, "steady_load.py");
         python.arg(name).args([RPC_PORT, NODE_API_PORT].map(|port| port.to_string()));
@@ -78,8 +73,9 @@ fn twenty_handovers_under_load_fail_no_call_and_run_none_twice() {
     let mut audited = Vec::new();
     for _ in 0..HANDOVERS {
         await_more_calls();
-        let mut old = std::mem::replace(&mut agent, start());
-        await_standby(&old);
+        let new = agent.succeeded_by(launch());
+        new.await_ready(RPC_PORT);
+        let mut old = std::mem::replace(&mut agent, new);
         old.process.signal(Signal::SIGTERM);
         assert_eq!(old.process.wait().code(), Some(0));
         audited.extend(audit(&old.process));
