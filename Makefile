@@ -1,4 +1,4 @@
-.PHONY: build demo setup test lint bench dist image manifests
+.PHONY: build demo setup check test lint fuzz bench dist image manifests
 
 VERSION = $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
 
@@ -14,6 +14,10 @@ demo: build
 setup:
 	@set -e; for script in scripts/setup/*.sh; do "$$script"; done
 
+# Lints, and runs the tests that need no installed tool.
+check: lint
+	scripts/check.sh
+
 # Runs every test, or some: make test ARGS='--test proxy tls'
 test: setup
 	scripts/test.sh $(ARGS)
@@ -22,10 +26,14 @@ test: setup
 lint:
 	scripts/lint.sh
 
+# Fuzzes each parser for ten minutes, or: make fuzz ARGS='request 60'
+fuzz:
+	scripts/fuzz.sh $(ARGS)
+
 # Measures the agent against simplyblock's proxy, or only: make bench ARGS='--bench proxy'
 bench: setup
-	cargo build --workspace --release --locked
-	cargo bench --workspace --locked $(or $(ARGS),--bench '*')
+	cargo build --workspace --release --all-features --locked
+	cargo bench --workspace --all-features --locked $(or $(ARGS),--bench '*')
 
 # Builds a .deb and a tarball in target/dist.
 dist:

@@ -3,9 +3,6 @@
 set -euo pipefail
 root=$1
 
-# For busctl, by which the agent restarts the kubelet.
-DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends systemd
-
 mkdir -p "$root"/{etc,run,usr/{bin,lib,lib64},var/lib/dpkg/status.d}
 mkdir --mode 1777 "$root/tmp"
 ln -s usr/{bin,lib,lib64} "$root"
@@ -19,7 +16,7 @@ copy() {
 
 libraries=$(dirname "$(ldd /bin/bash | grep -o '/\S*/libc\.so\S*')")
 # The last three are what the agent links.
-files=(/usr/bin/{modprobe,busctl} /bin/bash "$libraries"/{libudev.so.1,libgcc_s.so.1,libm.so.6})
+files=(/usr/bin/modprobe /sbin/wipefs /bin/bash "$libraries"/{libudev.so.1,libgcc_s.so.1,libm.so.6})
 mapfile -t linked < <(ldd "${files[@]}" | grep -oP '/\S+(?= \(0x)' | sort -u)
 for file in "${files[@]}" "${linked[@]}" /etc/os-release /usr/share/doc/kmod/copyright; do
     copy "$file"

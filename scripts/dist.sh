@@ -48,7 +48,7 @@ Maintainer: The spdk-agent maintainers
 Section: admin
 Priority: optional
 Installed-Size: $(du -sk "$root" | cut -f1)
-Depends: ${libraries#shlibs:Depends=}
+Depends: ${libraries#shlibs:Depends=}, util-linux
 Recommends: kmod, nvme-cli
 Description: Node agent for SPDK storage workers
  Fronts SPDK's JSON-RPC socket over HTTP(S), probes the kernel, and manages

@@ -20,4 +20,8 @@ fi
 
 # `cargo test` does not build a binary for another package's tests.
 cargo build --workspace --all-features --locked
-cargo test "${options[@]}" "$@"
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+cargo test "${options[@]}" "$@" | tee "$log"
+# Cargo itself passes when a filter has a typo.
+grep -Eq '^running [1-9]|: test$' "$log" || die "no test matches: $*"

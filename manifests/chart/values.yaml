@@ -22,7 +22,7 @@ storageNodes: {}
 besideOperator: false
 
 # Load the kernel modules that a capability lacks, and SPDK's drivers where drives are claimed.
-# Either way an SPDK pod loads nbd, by which the control plane partitions drives.
+# With false an SPDK pod loads nothing either: load nbd yourself, by which the control plane partitions drives.
 loadModules: true
 
 log:
@@ -140,7 +140,7 @@ admissionPolicy:
 # A DaemonSet that only labels the nodes that are no storage workers, for volume consumers.
 probeOnly:
   enabled: false
-  # Not the agent's: the two overlap when a node changes its duty.
+  # Not the agent's: the two overlap when a node changes its role.
   opsPort: 9423
   priorityClassName: ""
   resources:

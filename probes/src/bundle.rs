@@ -11,19 +11,19 @@ use crate::Host;
 
 /// What was done with a path. Each implies the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Access {
+pub(crate) enum Visit {
     Looked,
     Listed,
     Read,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Accesses(Arc<Mutex<BTreeMap<PathBuf, Access>>>);
+pub(crate) struct Visits(Arc<Mutex<BTreeMap<PathBuf, Visit>>>);
 
-impl Accesses {
-    pub fn note(&self, path: &Path, access: Access) {
-        let mut accesses = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let noted = accesses.entry(path.to_owned()).or_insert(access);
+impl Visits {
+    pub fn note(&self, path: &Path, access: Visit) {
+        let mut visits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let noted = visits.entry(path.to_owned()).or_insert(access);
         *noted = access.max(*noted);
     }
 }
@@ -35,26 +35,26 @@ impl Accesses {
 #[derive(Debug)]
 pub struct Bundle {
     host: Host,
-    accesses: Accesses,
+    visits: Visits,
 }
 
 impl Bundle {
     /// A bundle, and the view of `host` whose reads go into it.
     pub fn record(host: &Host) -> (Self, Host) {
-        let accesses = Accesses::default();
-        (Self { host: host.clone(), accesses: accesses.clone() }, host.watched_by(accesses))
+        let visits = Visits::default();
+        (Self { host: host.clone(), visits: visits.clone() }, host.watched_by(visits))
     }
 
     /// Writes it into `folder`, which should be empty.
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        let accesses = self.accesses.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let visits = self.visits.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let copy = Host::new(folder);
-        for (path, access) in accesses {
+        for (path, access) in visits {
             let steps = self.host.steps_to(&path);
             steps.iter().try_for_each(|step| self.copy_entry(step, &copy))?;
             match access {
-                Access::Looked => {}
-                Access::Listed => {
+                Visit::Looked => {}
+                Visit::Listed => {
                     let (Ok(Some(real)), Ok(Some(names))) =
                         (self.host.resolve(&path), self.host.list(&path))
                     else {
@@ -62,7 +62,7 @@ impl Bundle {
                     };
                     names.iter().try_for_each(|name| self.copy_entry(&real.join(name), &copy))?;
                 }
-                Access::Read => match self.host.read_bytes(&path) {
+                Visit::Read => match self.host.read_bytes(&path) {
                     Ok(Some(content)) if copy.path(&path).is_file() => {
                         fs::write(copy.path(&path), masked(&path, content))?
                     }

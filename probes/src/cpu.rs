@@ -119,8 +119,9 @@ fn online(host: &Host, nodes: &BTreeMap<u32, Vec<u32>>) -> Result<Vec<u32>, Unre
     Ok(online)
 }
 
-fn list_at(host: &Host, path: &str) -> Result<Option<Vec<u32>>, Unreadable> {
-    let malformed = |text| Unreadable::malformed(path, format!("{text:?} is no list of CPUs"));
+pub(crate) fn list_at(host: &Host, path: &str) -> Result<Option<Vec<u32>>, Unreadable> {
+    let malformed =
+        |text| Unreadable::malformed(path, format!("{text:?} is no list of CPUs or nodes"));
     host.read(path)?.map(|text| parse_list(&text).ok_or_else(|| malformed(text))).transpose()
 }
 

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::sys::statfs::{SYSFS_MAGIC, statfs};
 
-use crate::bundle::{Access, Accesses};
+use crate::bundle::{Visit, Visits};
 
 /// The most links that one path may lead through, as in Linux.
 const MAX_LINKS: usize = 40;
@@ -28,6 +28,12 @@ impl Unreadable {
             source: io::Error::new(ErrorKind::InvalidData, cause.to_string()),
         }
     }
+
+    /// The same error once more, for one cause that spoils several answers.
+    pub(crate) fn duplicate(&self) -> Self {
+        let source = io::Error::new(self.source.kind(), self.source.to_string());
+        Self { path: self.path.clone(), source }
+    }
 }
 
 /// A host, seen under a root folder.
@@ -37,13 +43,13 @@ impl Unreadable {
 #[derive(Debug, Clone)]
 pub struct Host {
     root: PathBuf,
-    accesses: Option<Accesses>,
+    visits: Option<Visits>,
 }
 
 impl Host {
     /// The host whose `/` is at `root`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), accesses: None }
+        Self { root: root.into(), visits: None }
     }
 
     /// Where the host's `/` is.
@@ -58,7 +64,7 @@ impl Host {
 
     /// Where we can open the host's `path`. No link leads out of the root.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.note(path.as_ref(), Access::Looked);
+        self.note(path.as_ref(), Visit::Looked);
         if self.root == Path::new("/") {
             return self.root.join(path);
         }
@@ -67,7 +73,7 @@ impl Host {
 
     /// A file's bytes.
     pub fn read_bytes(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>, Unreadable> {
-        self.note(path.as_ref(), Access::Read);
+        self.note(path.as_ref(), Visit::Read);
         present(path.as_ref(), std::fs::read(self.path(&path)))
     }
 
@@ -78,7 +84,7 @@ impl Host {
 
     /// The names in a folder, sorted.
     pub fn list(&self, path: impl AsRef<Path>) -> Result<Option<Vec<String>>, Unreadable> {
-        self.note(path.as_ref(), Access::Listed);
+        self.note(path.as_ref(), Visit::Listed);
         let names = std::fs::read_dir(self.path(&path)).and_then(|entries| {
             let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
             let mut names = names.collect::<io::Result<Vec<_>>>()?;
@@ -101,19 +107,24 @@ impl Host {
     /// The last part of a link's target, such as a device's `driver`. The target need not exist.
     pub fn link_name(&self, path: impl AsRef<Path>) -> Result<Option<String>, Unreadable> {
         let path = path.as_ref();
-        self.note(path, Access::Looked);
+        self.note(path, Visit::Looked);
         let link =
             self.path(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default());
         let target = present(path, link.read_link())?;
         Ok(target.and_then(|target| Some(target.file_name()?.to_string_lossy().into_owned())))
     }
 
-    pub(crate) fn watched_by(&self, accesses: Accesses) -> Self {
-        Self { accesses: Some(accesses), ..self.clone() }
+    /// The running kernel's files, as the process `pid` has them mounted.
+    pub(crate) fn as_seen_by(&self, pid: u32) -> Self {
+        Self::new(self.root.join(format!("proc/{pid}/root")))
     }
 
-    fn note(&self, path: &Path, access: Access) {
-        self.accesses.iter().for_each(|accesses| accesses.note(path, access));
+    pub(crate) fn watched_by(&self, visits: Visits) -> Self {
+        Self { visits: Some(visits), ..self.clone() }
+    }
+
+    fn note(&self, path: &Path, access: Visit) {
+        self.visits.iter().for_each(|visits| visits.note(path, access));
     }
 
     pub(crate) fn under_root(&self, path: &Path) -> PathBuf {
@@ -127,7 +138,7 @@ impl Host {
         steps
     }
 
-    fn follow_links(&self, path: &Path) -> PathBuf {
+    pub(crate) fn follow_links(&self, path: &Path) -> PathBuf {
         self.walk(path, |_| {})
     }
 

@@ -14,6 +14,7 @@ pub mod memory;
 pub mod modules;
 pub mod mounts;
 pub mod net;
+mod nodes;
 pub mod nvme;
 pub mod partitions;
 pub mod pci;

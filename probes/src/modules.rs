@@ -123,6 +123,7 @@ pub struct Modules<'a> {
 impl<'a> Modules<'a> {
     /// Reads the lists. One that is unreadable matters only where no other has the answer.
     pub fn read(host: &'a Host, failures: &'a LoadFailures) -> Self {
+        // procfs's `KernelModules` needs five columns, and a folder host may list only the names.
         let by_name = |text: String| {
             let first_word = |line: &str| line.split_whitespace().next().map(canonical);
             text.lines().filter_map(|line| Some((first_word(line)?, line.to_owned()))).collect()

@@ -69,6 +69,16 @@ impl Controller {
         self.driver.as_deref() == Some(KERNEL_DRIVER)
     }
 
+    /// Whether `other` is this controller, or another port of the same subsystem.
+    ///
+    /// Only the kernel's driver shows that two ports belong together.
+    pub fn is_same_drive(&self, other: &Self) -> bool {
+        let is_shared = |own: &Namespace| other.namespaces.iter().any(|it| it.name == own.name);
+        self.pci == other.pci
+            || (self.nqn.is_some() && self.nqn == other.nqn)
+            || self.namespaces.iter().any(is_shared)
+    }
+
     /// The size of its first namespace.
     pub fn size(&self) -> Option<u64> {
         self.namespaces.first().map(|namespace| namespace.size)
@@ -77,9 +87,13 @@ impl Controller {
 
 /// Every controller, by address.
 pub fn controllers(host: &Host) -> Result<Vec<Controller>, Unreadable> {
-    let disks = block::disks(host)?;
+    controllers_of(host, &block::disks(host)?)
+}
+
+/// Every controller, for a caller that has read the host's `disks`.
+pub(crate) fn controllers_of(host: &Host, disks: &[Disk]) -> Result<Vec<Controller>, Unreadable> {
     let functions = pci::functions(host)?.into_iter().filter(Function::is_nvme);
-    functions.map(|function| describe(host, function, &disks)).collect()
+    functions.map(|function| describe(host, function, disks)).collect()
 }
 
 /// The controller at `address`, if that is one.

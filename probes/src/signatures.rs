@@ -5,12 +5,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::block::{self, Access, Disk, Volume};
+use crate::block::{self, Access, Disk, Unfit, Volume};
 use crate::partitions::{Entry, Scheme, Table};
 use crate::{Host, Unreadable};
 
 const KIB: u64 = 1 << 10;
 const GIB: u64 = 1 << 30;
+const MIB: u64 = 1 << 20;
+/// How many places between a device's ends are looked at to tell whether it is blank.
+const SAMPLES: u64 = 32;
 const MD_MAGIC: &[u8] = &[0xfc, 0x4e, 0x2b, 0xa9];
 const ZFS_LABEL: u64 = 256 * KIB;
 const ZFS_UBERBLOCK: u64 = 0x00ba_b10c;
@@ -50,6 +53,17 @@ const AT_THE_START: &[Format] = &[
     ("Oracle ASM", b"ORCLDISK", &[32]),
 ];
 
+/// What SPDK's own modules write. Its RAID has a superblock only on request.
+const OF_SPDK: &[Format] = &[
+    ("SPDK blobstore", b"SPDKBLOB", &[0]),
+    ("SPDK RAID", b"SPDKRAID", &[0]),
+    ("SPDK compressed volume", b"SPDKREDU", &[0]),
+    ("SPDK FTL", &0x1410_1683_1920_1989_u64.to_le_bytes(), &[0]),
+    // Before version 3 the four words of the magic number overlapped.
+    ("SPDK FTL", &(0x1410_u64 << 24 | 0x1683 << 16 | 0x1920 << 8 | 0x1989).to_le_bytes(), &[0]),
+    ("OCF cache", &0x187e_1ca6_u32.to_le_bytes(), &[4]),
+];
+
 /// The formats that claim a whole disk, even if what is built on them shows through as partitions.
 const POOLS: &[&str] = &[
     "md RAID",
@@ -75,6 +89,12 @@ pub struct Signature {
     pub length: usize,
 }
 
+impl Signature {
+    fn is_spdks(&self) -> bool {
+        OF_SPDK.iter().any(|(format, ..)| *format == self.format)
+    }
+}
+
 /// Every signature on an open device, partition tables aside.
 pub fn find(device: &File) -> io::Result<Vec<Signature>> {
     let size = block::size_of(device)?;
@@ -86,7 +106,7 @@ pub fn find(device: &File) -> io::Result<Vec<Signature>> {
         ("DRBD", &[0x83, 0x74, 0x02], &[before_end(4 * KIB, 4 * KIB - 60)]),
     ];
     let mut found = Vec::new();
-    for &(format, magic, offsets) in AT_THE_START.iter().chain(at_the_end) {
+    for &(format, magic, offsets) in AT_THE_START.iter().chain(OF_SPDK).chain(at_the_end) {
         for &offset in offsets {
             if read_at(device, offset, magic.len())? == magic {
                 found.push(Signature { format, offset, length: magic.len() });
@@ -114,11 +134,73 @@ fn zfs_uberblocks(device: &File, label: u64) -> io::Result<Vec<Signature>> {
 ///
 /// Each finding is a phrase, such as `a signature of ZFS on nvme0n1`.
 pub fn foreign(host: &Host, disk: &Disk, volume: &Volume) -> Result<Vec<String>, Unreadable> {
+    Ok([left_by_others(host, disk, volume)?, left_by_spdk(host, disk, volume, |_| true)?].concat())
+}
+
+/// The signatures and partitions on `volume` that an SPDK may have made, ours or another.
+///
+/// simplyblock's partitions have SPDK's own type, so `is_ours` must tell them by their PARTUUID.
+pub fn left_by_spdk(
+    host: &Host,
+    disk: &Disk,
+    volume: &Volume,
+    is_ours: impl Fn(&str) -> bool,
+) -> Result<Vec<String>, Unreadable> {
+    let mut findings = Vec::new();
+    for part in disk.volumes().filter(|it| volume.name == disk.name || it.name == volume.name) {
+        let mut found = read(host, part, find)?;
+        found.retain(Signature::is_spdks);
+        findings.extend(describe(&found, part));
+    }
+    let mut add = |entries: Vec<Entry>, on: &Volume| {
+        let unclaimed = entries.iter().filter(|it| it.is_simplyblocks() && !is_ours(&it.id));
+        findings.extend(unclaimed.map(|it| format!("SPDK partition {} on {}", it.index, on.name)));
+    };
+    let entries = |volume| Ok(read(host, volume, Table::read)?.map_or(Vec::new(), |it| it.entries));
+    add(entries(volume)?, volume);
+    if let Some(partition) = disk.partition(&volume.name) {
+        let own = entries(disk)?.into_iter().filter(|it| Some(it.index) == partition.index);
+        add(own.collect(), disk);
+    }
+    Ok(findings)
+}
+
+/// Whether `volume` has data outside any partition table, by its ends and samples in between.
+///
+/// An erased drive reads as all zeros or all ones.
+pub fn has_raw_data(host: &Host, volume: &Volume) -> Result<bool, Unreadable> {
+    read(host, volume, |device| {
+        let size = block::size_of(device)?;
+        let ends = match Table::read(device)? {
+            Some(table) if !table.entries.is_empty() => return Ok(false),
+            Some(_) => Vec::new(),
+            None => vec![(0, MIB), (size.saturating_sub(MIB), MIB)],
+        };
+        let samples = (1..SAMPLES).map(|step| size / SAMPLES * step / MIB * MIB);
+        let samples = samples.filter(|&offset| offset > 0 && offset + MIB < size);
+        for (offset, length) in ends.into_iter().chain(samples.map(|it| (it, 64 * KIB))) {
+            let bytes = read_at(device, offset, length as usize)?;
+            let is_erased =
+                |sector: &[u8]| [[0; 512], [0xff; 512]].iter().any(|it| it.starts_with(sector));
+            if !bytes.chunks(512).all(is_erased) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    })
+}
+
+/// The rest of what is [`foreign`]: all that no SPDK of today writes.
+pub fn left_by_others(
+    host: &Host,
+    disk: &Disk,
+    volume: &Volume,
+) -> Result<Vec<String>, Unreadable> {
     if volume.name != disk.name {
         return foreign_to_partition(host, disk, volume);
     }
-    if disk.size == 0 && host.is_live() {
-        return Ok(Vec::new());
+    if disk.hides_content(host)? {
+        return Err(Unreadable::malformed(disk.device_path(), Unfit::NoSize));
     }
     let mut findings = Vec::new();
     for volume in disk.volumes() {
@@ -155,8 +237,7 @@ fn foreign_to_partition(
     // A neighbour's mark may lie just where the whole disk's would.
     let is_a_neighbours = |offset: u64| {
         let mut neighbours = disk.partitions.iter().filter(|it| it.name != partition.name);
-        neighbours
-            .any(|it| it.start.is_some_and(|start| offset >= start && offset - start < it.size))
+        neighbours.any(|it| it.covers(offset))
     };
     let mut around = read(host, disk, find)?;
     around.retain(|it| POOLS.contains(&it.format) && !is_a_neighbours(it.offset));
@@ -165,7 +246,9 @@ fn foreign_to_partition(
 }
 
 fn signatures_on(host: &Host, volume: &Volume) -> Result<Vec<String>, Unreadable> {
-    Ok(describe(&read(host, volume, find)?, volume))
+    let mut found = read(host, volume, find)?;
+    found.retain(|signature| !signature.is_spdks());
+    Ok(describe(&found, volume))
 }
 
 fn describe(found: &[Signature], volume: &Volume) -> Vec<String> {

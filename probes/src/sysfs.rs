@@ -32,13 +32,18 @@ impl Host {
 
     /// What a device says of itself. Drivers fail the read of what their hardware lacks.
     pub(crate) fn label(&self, path: impl AsRef<Path>) -> Result<Option<String>, Unreadable> {
-        use nix::errno::Errno::{EINVAL, ENOTDIR, ENXIO, EOPNOTSUPP};
-        let lacking = [EINVAL, ENOTDIR, ENXIO, EOPNOTSUPP].map(|errno| Some(errno as i32));
         match self.read(path) {
-            Err(error) if lacking.contains(&error.source.raw_os_error()) => Ok(None),
+            Err(error) if is_lacking(&error) => Ok(None),
             read => Ok(read?.as_deref().and_then(without_padding)),
         }
     }
+}
+
+/// Whether a driver has failed a read since its hardware has no such thing.
+pub(crate) fn is_lacking(error: &Unreadable) -> bool {
+    use nix::errno::Errno::{EINVAL, ENOTDIR, ENXIO, EOPNOTSUPP};
+    let lacking = [EINVAL, ENOTDIR, ENXIO, EOPNOTSUPP].map(|errno| Some(errno as i32));
+    lacking.contains(&error.source.raw_os_error())
 }
 
 pub(crate) fn without_padding(text: &str) -> Option<String> {

@@ -3,4 +3,4 @@
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-need_programs curl openssl mount ip:iproute2 unshare:util-linux
+need_programs curl openssl mount ip:iproute2 unshare:util-linux wipefs:util-linux script:bsdutils

@@ -16,7 +16,7 @@ use crate::{CallOptions, Config, Error, Limits, NotSent, Reply, Request, Snapsho
 /// A pool of kept connections to one SPDK. Clones share it.
 ///
 /// Dropping a call's future is safe: a waiting call is then never sent, and
-/// the reply to a sent one goes to nobody.
+/// a sent one frees its place, and its reply goes to nobody.
 #[derive(Debug, Clone)]
 pub struct Client {
     shared: Arc<Shared>,
@@ -39,9 +39,9 @@ enum Departure {
 impl Client {
     /// Makes a client. It connects when it is first used.
     pub fn new(socket: impl Into<PathBuf>, config: Config) -> Self {
-        let pool = Pool::new(&config);
-        let shared =
-            Arc::new(Shared { socket: socket.into(), config, pool, version: Mutex::default() });
+        let socket = socket.into();
+        let pool = Pool::new(&socket, &config);
+        let shared = Arc::new(Shared { socket, config, pool, version: Mutex::default() });
         Self { shared }
     }
 
@@ -125,12 +125,22 @@ impl Client {
     /// Opens the connections that are kept for [`Lane::Reserved`](crate::Lane::Reserved), if SPDK
     /// listens. It needs a runtime. A [`Monitor`](crate::Monitor) does this whenever SPDK answers.
     pub fn open_reserve(&self) {
-        self.pool().fill_reserve(self.socket());
+        self.pool().fill_reserve();
     }
 
-    /// Leaves SPDK's connections to another client: from now on none is kept but for the calls under way.
+    /// Leaves SPDK's connections to another client: from now on none is kept but for the calls in flight.
     pub fn retire(&self) {
-        self.pool().retire();
+        self.pool().retire(0);
+    }
+
+    /// Like [`Client::retire`], but keeps one connection for reserved calls until `grace` is over.
+    pub fn retire_within(&self, grace: Duration) -> impl Future<Output = ()> + use<> {
+        self.pool().retire(1);
+        let client = self.clone();
+        async move {
+            sleep(grace).await;
+            client.retire();
+        }
     }
 
     /// The largest request worth submitting now.
@@ -182,7 +192,7 @@ impl Client {
                 if let Turn::Share(pending) = ticket.turn().await {
                     return Ok(Departure::Shared(pending));
                 }
-                match self.send(request, send_by, options).await {
+                match self.send(&ticket, request, send_by, options).await {
                     Err(NotSent::Unreachable(_)) if self.pool().holds() => {
                         sleep(ROUND).await;
                         ticket.requeue();
@@ -197,15 +207,13 @@ impl Client {
 
     async fn send(
         &self,
+        ticket: &Ticket,
         request: &Request,
         send_by: Instant,
         options: CallOptions<'_>,
     ) -> Result<Departure, NotSent> {
         self.limits().admit(request)?;
-        let mut connection = match self.pool().take_idle(options.class.lane) {
-            Some(connection) => connection,
-            None => Connection::open(self.socket()).await.map_err(NotSent::Unreachable)?,
-        };
+        let mut connection = ticket.connection().await.map_err(NotSent::Unreachable)?;
         // Timers and hang-ups are noticed a little late, so look once more.
         let withdrawal = if Instant::now() >= send_by {
             Some(NotSent::TimedOut)

@@ -20,16 +20,20 @@ use crate::{MemoryBudget, OutcomeUnknown, Reply, Request};
 /// How often SPDK's server runs.
 pub(crate) const ROUND: Duration = Duration::from_millis(4);
 
+/// Numbers a pool's connections in the order of their opening.
+pub(crate) type Serial = u64;
+
 #[derive(Debug)]
 pub(crate) struct Connection {
     stream: UnixStream,
+    serial: Serial,
 }
 
 impl Connection {
     /// Connects, and waits for as long as SPDK's backlog is full.
-    pub async fn open(socket: &Path) -> io::Result<Self> {
+    pub async fn open(socket: &Path, serial: Serial) -> io::Result<Self> {
         loop {
-            match Self::try_open(socket) {
+            match Self::try_open(socket, serial) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     tokio::time::sleep(ROUND).await
                 }
@@ -39,14 +43,27 @@ impl Connection {
     }
 
     /// Joins SPDK's backlog, which takes no time.
-    pub fn try_open(path: &Path) -> io::Result<Self> {
+    pub fn try_open(path: &Path, serial: Serial) -> io::Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         socket.connect(&SockAddr::unix(path)?)?;
-        Self::new(socket.into())
+        Self::new(socket.into(), serial)
     }
 
-    fn new(stream: StdStream) -> io::Result<Self> {
-        UnixStream::from_std(stream).map(|stream| Self { stream })
+    fn new(stream: StdStream, serial: Serial) -> io::Result<Self> {
+        UnixStream::from_std(stream).map(|stream| Self { stream, serial })
+    }
+
+    pub fn serial(&self) -> Serial {
+        self.serial
+    }
+
+    /// Waits until SPDK has answered a harmless call, and so has accepted the connection.
+    pub async fn confirm(mut self) -> io::Result<Self> {
+        self.send(&Request::new("spdk_get_version", None).map_err(io::Error::other)?).await?;
+        match self.begin_reply(&MemoryBudget::new(0)).await {
+            Ok(line) if line.is_whole() => Ok(self),
+            _ => Err(io::Error::other("SPDK gave no reply on a new connection")),
+        }
     }
 
     /// Whether an idle connection is still open, with nothing unread.
@@ -83,15 +100,20 @@ impl Connection {
         if line.is_whole() {
             return Ok((Reply::parse(line.into_bytes())?, Some(self)));
         }
+        let serial = self.serial;
         let lost = OutcomeUnknown::Closed { received: line.received() };
         let stream = self.stream.into_std().and_then(|it| it.set_nonblocking(false).map(|()| it));
         let stream = Arc::new(stream.map_err(|_| lost.clone())?);
         let mut guard = HangUpOnDrop(Some(Arc::clone(&stream)));
-        let read = move || Reply::parse(line.complete(&*stream)?.into_bytes());
+        let read = move || {
+            let is_guard_alive = || Arc::strong_count(&stream) > 1;
+            Reply::parse(line.complete(&*stream, is_guard_alive)?.into_bytes())
+        };
         let reply = tokio::task::spawn_blocking(read).await.map_err(|_| lost)??;
 
         let stream = guard.0.take().and_then(Arc::into_inner);
-        let resume = |it: StdStream| it.set_nonblocking(true).and_then(|()| Self::new(it)).ok();
+        let resume =
+            |it: StdStream| it.set_nonblocking(true).and_then(|()| Self::new(it, serial)).ok();
         Ok((reply, stream.and_then(resume)))
     }
 

@@ -4,12 +4,14 @@
 //! ends. So the exchange runs as a task of its own, which outlives a caller
 //! that gives up.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::connection::Connection;
+use crate::framing::Line;
 use crate::pool::Ticket;
 use crate::{MemoryBudget, OutcomeUnknown, Reply};
 
@@ -54,14 +56,22 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     /// Gives the reply to all `addressees`. One that comes after their last deadline goes to nobody.
-    pub async fn deliver(mut self, addressees: Vec<Addressee>, memory: MemoryBudget) {
+    pub async fn deliver(mut self, mut addressees: Vec<Addressee>, memory: MemoryBudget) {
         let sent = Instant::now();
         let deadline = addressees.iter().map(|addressee| addressee.deadline).max().unwrap_or(sent);
-        let Ok(line) = timeout_at(deadline, self.connection.begin_reply(&memory)).await else {
+        let Ok(line) = timeout_at(deadline, self.begin_reply(&mut addressees, &memory)).await
+        else {
             return self.abandon().await;
         };
         let Self { ticket, connection } = self;
-        let finished = timeout_at(deadline, async { connection.finish_reply(line?).await }).await;
+        let finishing = async {
+            tokio::select! {
+                biased;
+                finished = async { connection.finish_reply(line?).await } => finished,
+                () = until_all_left(&mut addressees) => Err(OutcomeUnknown::TimedOut),
+            }
+        };
+        let finished = timeout_at(deadline, finishing).await;
         let (outcome, connection) = match finished.unwrap_or(Err(OutcomeUnknown::TimedOut)) {
             Ok((reply, connection)) => (Ok(reply), connection),
             Err(error) => (Err(error), None),
@@ -76,6 +86,21 @@ impl Exchange {
         }
     }
 
+    /// If all callers leave meanwhile, it frees the place, and reads on to keep the connection.
+    async fn begin_reply(
+        &mut self,
+        addressees: &mut [Addressee],
+        memory: &MemoryBudget,
+    ) -> Result<Line, OutcomeUnknown> {
+        let mut reading = pin!(self.connection.begin_reply(memory));
+        tokio::select! {
+            biased;
+            line = &mut reading => return line,
+            () = until_all_left(addressees) => self.ticket.abandon(),
+        }
+        reading.await
+    }
+
     /// Frees the place at once. The future counts the connection until SPDK
     /// writes, which shows that the handler has ended, and then closes it.
     pub fn abandon(mut self) -> impl Future<Output = ()> {
@@ -84,5 +109,11 @@ impl Exchange {
             self.connection.until_disturbed().await;
             drop(self);
         }
+    }
+}
+
+async fn until_all_left(addressees: &mut [Addressee]) {
+    for addressee in addressees {
+        addressee.mailbox.closed().await;
     }
 }

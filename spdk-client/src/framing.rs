@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind, Read};
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::memory::Charged;
+use crate::memory::ReplyBuffer;
 use crate::{MemoryBudget, OutcomeUnknown};
 
 /// Here SPDK stops writing a reply, and leaves the connection open.
-const MAX_REPLY: usize = 32 << 20;
+pub(crate) const MAX_REPLY: usize = 32 << 20;
 const FIRST_READ: usize = 4096;
 /// A longer reply takes long enough to read and check that it would delay other calls.
 const SHORT: usize = 128 * 1024;
@@ -18,22 +18,23 @@ const LONG_READ: usize = 1 << 20;
 
 /// A reply, or as much of one as has come.
 pub(crate) struct Line {
-    buffer: Charged<Vec<u8>>,
+    buffer: ReplyBuffer,
     received: usize,
     is_whole: bool,
 }
 
 impl Line {
-    /// Reads a short reply, or the start of a long one.
+    /// Reads a short reply, or the start of one that is long or has to wait for memory.
     pub async fn begin(
         mut stream: impl AsyncRead + Unpin,
         memory: &MemoryBudget,
     ) -> Result<Self, OutcomeUnknown> {
-        let buffer = Charged::new(Vec::new(), memory);
+        let buffer = ReplyBuffer::new(memory);
         let mut line = Self { buffer, received: 0, is_whole: false };
         while !line.is_whole && line.received < SHORT {
             let size = (line.received + 1).next_power_of_two().max(FIRST_READ);
-            let read = stream.read(line.room_up_to(size)?).await;
+            let Ok(room) = line.room_up_to(size, || false) else { break };
+            let read = stream.read(room).await;
             line.advance(read)?;
         }
         Ok(line)
@@ -47,15 +48,19 @@ impl Line {
         self.received
     }
 
-    /// Reads the rest from a stream that blocks.
-    pub fn complete(mut self, mut stream: impl Read) -> Result<Self, OutcomeUnknown> {
+    /// Reads the rest from a stream that blocks. It waits for memory only while the reply `is_wanted`.
+    pub fn complete(
+        mut self,
+        mut stream: impl Read,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Self, OutcomeUnknown> {
         while !self.is_whole {
             if self.received >= MAX_REPLY {
                 return Err(OutcomeUnknown::CutOff);
             }
             let is_cramped = self.buffer.bytes.len() - self.received < LONG_READ / 2;
             let size = if is_cramped { (self.received + LONG_READ).min(MAX_REPLY) } else { 0 };
-            match stream.read(self.room_up_to(size)?) {
+            match stream.read(self.room_up_to(size, &is_wanted)?) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 read => self.advance(read)?,
             }
@@ -63,13 +68,16 @@ impl Line {
         Ok(self)
     }
 
-    pub fn into_bytes(mut self) -> Bytes {
-        self.buffer.truncate(self.received);
-        Bytes::from_owner(self.buffer)
+    pub fn into_bytes(self) -> Bytes {
+        self.buffer.finish(self.received)
     }
 
-    fn room_up_to(&mut self, size: usize) -> Result<&mut [u8], OutcomeUnknown> {
-        self.buffer.grow_to(size)?;
+    fn room_up_to(
+        &mut self,
+        size: usize,
+        may_wait: impl Fn() -> bool,
+    ) -> Result<&mut [u8], OutcomeUnknown> {
+        self.buffer.grow_to(size, may_wait)?;
         Ok(&mut self.buffer.bytes[self.received..])
     }
 
@@ -86,45 +94,11 @@ impl Line {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::VecDeque;
-    use std::pin::Pin;
-    use std::task::{Context, Poll};
-
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use tokio::io::ReadBuf;
 
     use super::*;
-
-    /// A stream that yields one piece at a time, and then ends.
-    struct Pieces<'a>(VecDeque<&'a [u8]>);
-
-    impl Read for Pieces<'_> {
-        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            self.0.retain(|piece| !piece.is_empty());
-            self.0.front_mut().map_or(Ok(0), |piece| Read::read(piece, buffer))
-        }
-    }
-
-    impl AsyncRead for Pieces<'_> {
-        fn poll_read(
-            self: Pin<&mut Self>,
-            _: &mut Context<'_>,
-            buffer: &mut ReadBuf<'_>,
-        ) -> Poll<io::Result<()>> {
-            let read = Read::read(self.get_mut(), buffer.initialize_unfilled());
-            Poll::Ready(read.map(|length| buffer.advance(length)))
-        }
-    }
-
-    fn read_pieces<'a>(
-        pieces: impl IntoIterator<Item = &'a [u8]>,
-        memory: &MemoryBudget,
-    ) -> Result<Bytes, OutcomeUnknown> {
-        let mut stream = Pieces(pieces.into_iter().collect());
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        Ok(runtime.block_on(Line::begin(&mut stream, memory))?.complete(stream)?.into_bytes())
-    }
+    use crate::pieces::read_pieces;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4422), ..Default::default() })]

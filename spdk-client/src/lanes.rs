@@ -5,6 +5,9 @@
 //! done. Each lane is sure of as many connections as it has places, and the
 //! rest go to whoever comes first, so no lane's wedged calls can starve another.
 //!
+//! That count cannot cover the calls of an earlier process, or SPDK's other clients. So
+//! each lane also has connections *on standby*: opened in advance, and lent to no lesser lane.
+//!
 //! A bulk call also needs a *share* of SPDK's main thread, from the lane whose place it takes.
 
 use std::ops::{Index, IndexMut};
@@ -16,6 +19,9 @@ use crate::Config;
 /// Connections for calls. With the monitor's that makes 56 of SPDK's 64,
 /// which leaves some for its other clients.
 pub(crate) const MAX_CONNECTIONS: usize = 55;
+
+/// The standby of the urgent and the normal lane. It is small, since two agents have one each during a handover.
+const STANDBY: usize = 2;
 
 /// The places that a call may take.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,11 +68,12 @@ impl IndexMut<Lane> for PerLane {
     }
 }
 
-/// What a call that has left the queue holds, besides its connection. Each is of some lane.
+/// What a call that has left the queue holds. A place and a share are each of some lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Holding {
     pub place: Option<Lane>,
     pub share: Option<Lane>,
+    pub is_connected: bool,
 }
 
 /// What is taken, and what is left.
@@ -78,6 +85,11 @@ pub(crate) struct Capacity {
     shares_taken: PerLane,
     /// By the call's own lane, whichever place it took.
     connections_taken: PerLane,
+    /// Those of them that the calls have got, and do not still wait for.
+    connected: PerLane,
+    standby: PerLane,
+    /// Whether one more is kept than the normal calls use. It shows whether SPDK would take another.
+    keeps_a_spare: bool,
 }
 
 impl Capacity {
@@ -90,7 +102,17 @@ impl Capacity {
         shares[Lane::Normal] = config.bulk_places.max(1);
         // So that an urgent listing need not wait behind every normal one.
         shares[Lane::Urgent] = 1;
-        Self { places, shares, ..Self::default() }
+        let mut standby = places;
+        for lane in [Lane::Urgent, Lane::Normal] {
+            standby[lane] = if config.confirm_connections { places[lane].min(STANDBY) } else { 0 };
+        }
+        Self {
+            places,
+            shares,
+            standby,
+            keeps_a_spare: config.confirm_connections,
+            ..Self::default()
+        }
     }
 
     /// What a call of `class` could take now.
@@ -102,7 +124,7 @@ impl Capacity {
         };
         let lane =
             Lane::ALL.into_iter().find(fits).filter(|_| self.has_connection_for(class.lane))?;
-        Some(Holding { place: Some(lane), share: class.bulk.then_some(lane) })
+        Some(Holding { place: Some(lane), share: class.bulk.then_some(lane), is_connected: false })
     }
 
     /// Whether a call may wait although other lanes' calls have filled the queue.
@@ -110,13 +132,41 @@ impl Capacity {
         lane != Lane::Normal && waiting_in_lane < self.places[lane]
     }
 
-    /// How many idle connections are for reserved calls alone. SPDK accepts one
-    /// new connection a round, and those calls cannot wait behind a burst of others.
-    pub fn reserve(&self) -> usize {
-        self.places[Lane::Reserved].saturating_sub(self.connections_taken[Lane::Reserved])
+    /// How many idle connections are for `lane` alone. SPDK accepts one new connection
+    /// a round, or none if it is full, and a lane's first calls should not depend on that.
+    pub fn on_standby(&self, lane: Lane) -> usize {
+        self.standby[lane].saturating_sub(self.connected[lane])
     }
 
-    /// A call opens a connection only when none but the reserve is idle, so idle ones need no counting.
+    /// How many idle connections a call of `lane` must leave to the other lanes.
+    pub fn withheld_from(&self, lane: Lane) -> usize {
+        let has_used_its_own = self.standby[lane] > 0 && self.on_standby(lane) == 0;
+        let others = Lane::ALL.into_iter().filter(|&other| other > lane || has_used_its_own);
+        others.map(|other| self.on_standby(other)).sum()
+    }
+
+    /// How many connections should be idle or opening: for the calls that lack one, and on standby.
+    pub fn connections_wanted(&self) -> usize {
+        let wanted = |lane| {
+            let spare = lane == Lane::Normal && self.keeps_a_spare && self.has_connection_for(lane);
+            (self.connections_taken[lane] + usize::from(spare)).max(self.standby[lane])
+                - self.connected[lane]
+        };
+        Lane::ALL.into_iter().map(wanted).sum()
+    }
+
+    /// Keeps no connections in advance from now on, but for `reserved`.
+    pub fn give_up_standby(&mut self, reserved: usize) {
+        let reserved = self.standby[Lane::Reserved].min(reserved);
+        (self.standby, self.keeps_a_spare) = Default::default();
+        self.standby[Lane::Reserved] = reserved;
+    }
+
+    pub fn has_normal_place(&self) -> bool {
+        self.places_taken[Lane::Normal] < self.places[Lane::Normal]
+    }
+
+    /// A call opens a connection only when none but the standby is idle, so idle ones need no counting.
     pub fn has_connection_for(&self, lane: Lane) -> bool {
         let claimed: usize =
             Lane::ALL.iter().map(|&lane| self.connections_taken[lane].max(self.places[lane])).sum();
@@ -134,7 +184,10 @@ impl Capacity {
     fn counts(&mut self, class: Class, holding: Holding) -> impl Iterator<Item = &mut usize> {
         let place = holding.place.map(|lane| &mut self.places_taken[lane]);
         let share = holding.share.map(|lane| &mut self.shares_taken[lane]);
-        [Some(&mut self.connections_taken[class.lane]), place, share].into_iter().flatten()
+        let connected = holding.is_connected.then_some(&mut self.connected[class.lane]);
+        [Some(&mut self.connections_taken[class.lane]), place, share, connected]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -185,7 +238,8 @@ mod tests {
             [Lane::Normal, Lane::Urgent].map(|lane| Class { bulk: true, ..of(lane) });
         let mut capacity = capacity();
         assert_eq!(fill(&mut capacity, urgent, false), 3);
-        let borrowed = Holding { place: Some(Lane::Normal), share: Some(Lane::Normal) };
+        let borrowed =
+            Holding { place: Some(Lane::Normal), share: Some(Lane::Normal), is_connected: false };
         capacity.free(urgent, borrowed);
         assert_eq!(capacity.offer(normal), Some(borrowed));
     }

@@ -41,6 +41,9 @@ mod lock;
 mod memory;
 mod monitor;
 mod options;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod pieces;
 mod pool;
 mod reply;
 mod request;
@@ -53,9 +56,9 @@ pub use error::{Error, NotSent, OutcomeUnknown, RpcError};
 pub use lanes::{Class, Lane};
 pub use limits::{Limits, TooLarge};
 pub use lock::is_provably_dead;
-pub use memory::MemoryBudget;
+pub use memory::{MemoryBudget, Reservation};
 pub use monitor::{Link, Monitor};
 pub use options::{CallOptions, Config};
 pub use reply::Reply;
 pub use request::{InvalidRequest, Request};
-pub use snapshot::{CallInfo, Snapshot, Stage};
+pub use snapshot::{Blockage, CallInfo, Snapshot, Stage};

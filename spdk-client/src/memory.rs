@@ -1,12 +1,16 @@
 //! Bounds the memory that large replies hold, from their first byte until their last reader is done.
 
+mod ledger;
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
 use tokio::time::{Instant, sleep};
 
+use self::ledger::{Id, Ledger, Verdict};
 use crate::OutcomeUnknown;
 
 /// This much of each reply is not counted, so that slow readers of listings cannot fail a small call.
@@ -15,20 +19,57 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The bytes that replies may hold between them. Clones share them, so clients can too.
 #[derive(Debug, Clone)]
-pub struct MemoryBudget {
-    limit: usize,
-    used: Arc<AtomicUsize>,
+pub struct MemoryBudget(Arc<Account>);
+
+// No code of a caller's runs under the lock, so its panic cannot leave the ledger half changed.
+impl UnwindSafe for MemoryBudget {}
+impl RefUnwindSafe for MemoryBudget {}
+
+#[derive(Debug)]
+struct Account {
+    id: Id,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    ledger: Mutex<Ledger>,
+    released: Condvar,
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.shared.ledger.lock().close_account(self.id);
+    }
 }
 
 impl MemoryBudget {
     /// A call whose reply would exceed `limit` fails with [`OutcomeUnknown::NoMemory`].
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: Arc::default() }
+        let mut ledger = Ledger::new(limit);
+        let id = ledger.open_account(limit, None);
+        let shared = Arc::new(Shared { ledger: Mutex::new(ledger), released: Condvar::new() });
+        Self(Arc::new(Account { id, shared }))
     }
 
-    /// The bytes that replies hold now.
+    /// One client's share of this budget, which holds `at_most` bytes.
+    ///
+    /// Half of the budget is set aside for the shares in equal parts, so that none can starve another.
+    /// A reply that finds no room waits for it, until no reply in its way has been let go for `patience`.
+    pub fn share(&self, at_most: usize, patience: Duration) -> Self {
+        let id = self.ledger().open_account(at_most, Some(patience));
+        Self(Arc::new(Account { id, shared: Arc::clone(&self.0.shared) }))
+    }
+
+    /// The bytes that replies hold now, in all shares.
     pub fn used(&self) -> usize {
-        self.used.load(Ordering::Relaxed)
+        self.ledger().used()
+    }
+
+    /// Counts `bytes` that the caller holds itself, if they fit now.
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        let mut reservation = Reservation { budget: self.clone(), bytes: 0 };
+        reservation.resize(bytes).then_some(reservation)
     }
 
     /// Counts `overhead` for one reader of a large `reply`, until the bytes that are returned are dropped.
@@ -43,71 +84,128 @@ impl MemoryBudget {
         if reply.len() <= UNCOUNTED {
             return Ok(reply);
         }
-        let (mut reader, started) = (Charged::new(reply, self), Instant::now());
-        while let Err(error) = reader.set_charge(overhead) {
-            if started.elapsed() >= patience {
-                return Err(error);
+        let started = Instant::now();
+        loop {
+            if let Some(_reservation) = self.reserve(overhead) {
+                return Ok(Bytes::from_owner(Counted { bytes: reply, _reservation }));
+            }
+            if started.elapsed() >= patience || self.ledger().is_stuck(self.0.id) {
+                return Err(OutcomeUnknown::NoMemory);
             }
             sleep(POLL_INTERVAL).await;
         }
-        Ok(Bytes::from_owner(reader))
+    }
+
+    fn ledger(&self) -> parking_lot::MutexGuard<'_, Ledger> {
+        self.0.shared.ledger.lock()
     }
 }
 
-/// A reply's bytes, which count against a budget until they are dropped.
-pub(crate) struct Charged<T> {
-    pub bytes: T,
+/// Bytes that count against a [`MemoryBudget`] until this is dropped.
+#[derive(Debug)]
+pub struct Reservation {
     budget: MemoryBudget,
-    charge: usize,
+    bytes: usize,
 }
 
-impl<T> Charged<T> {
-    pub fn new(bytes: T, budget: &MemoryBudget) -> Self {
-        Self { bytes, budget: budget.clone(), charge: 0 }
-    }
-
-    fn set_charge(&mut self, total: usize) -> Result<(), OutcomeUnknown> {
-        let MemoryBudget { limit, used } = &self.budget;
-        let charge = self.charge;
-        let fits =
-            |used: usize| Some(used - charge + total).filter(|it| total <= charge || it <= limit);
-        used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits)
-            .map_err(|_| OutcomeUnknown::NoMemory)?;
-        self.charge = total;
-        Ok(())
-    }
-}
-
-impl Charged<Vec<u8>> {
-    /// Adds zeros, unless it has `size` bytes already.
-    pub fn grow_to(&mut self, size: usize) -> Result<(), OutcomeUnknown> {
-        if let Some(more @ 1..) = size.checked_sub(self.bytes.len()) {
-            self.set_charge(size.saturating_sub(UNCOUNTED))?;
-            // Spare capacity is free: its pages are untouched.
-            self.bytes.try_reserve(more).map_err(|_| OutcomeUnknown::NoMemory)?;
-            self.bytes.resize(size, 0);
+impl Reservation {
+    /// Counts `bytes` instead, and tells whether they fit. Fewer always do.
+    fn resize(&mut self, bytes: usize) -> bool {
+        let Account { id, shared } = &*self.budget.0;
+        let fits = bytes == self.bytes || shared.ledger.lock().resize_held(*id, self.bytes, bytes);
+        if bytes < self.bytes {
+            shared.released.notify_all();
         }
-        Ok(())
-    }
-
-    pub fn truncate(&mut self, size: usize) {
-        self.bytes.truncate(size);
-        if self.charge > 0 {
-            self.bytes.shrink_to_fit();
-            self.set_charge(size.saturating_sub(UNCOUNTED)).expect("a lower charge always fits");
+        if fits {
+            self.bytes = bytes;
         }
+        fits
     }
 }
 
-impl<T: AsRef<[u8]>> AsRef<[u8]> for Charged<T> {
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+struct Counted<T> {
+    bytes: T,
+    _reservation: Reservation,
+}
+
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Counted<T> {
     fn as_ref(&self) -> &[u8] {
         self.bytes.as_ref()
     }
 }
 
-impl<T> Drop for Charged<T> {
+/// The room for a reply that is still arriving.
+pub(crate) struct ReplyBuffer {
+    pub bytes: Vec<u8>,
+    budget: MemoryBudget,
+    /// From when it first needs memory that counts.
+    entry: Option<Id>,
+}
+
+impl ReplyBuffer {
+    pub fn new(budget: &MemoryBudget) -> Self {
+        Self { bytes: Vec::new(), budget: budget.clone(), entry: None }
+    }
+
+    /// Adds zeros, unless it has `size` bytes already. It blocks for room only while `may_wait`.
+    pub fn grow_to(
+        &mut self,
+        size: usize,
+        may_wait: impl Fn() -> bool,
+    ) -> Result<(), OutcomeUnknown> {
+        let Some(more @ 1..) = size.checked_sub(self.bytes.len()) else { return Ok(()) };
+        if let Some(charge @ 1..) = size.checked_sub(UNCOUNTED) {
+            let Account { id, shared } = &*self.budget.0;
+            let mut ledger = shared.ledger.lock();
+            let entry = *self.entry.get_or_insert_with(|| ledger.begin_reply(*id));
+            loop {
+                match ledger.grow_reply(*id, entry, charge) {
+                    Verdict::Granted => break,
+                    Verdict::Wait if may_wait() => {
+                        shared.released.wait_for(&mut ledger, POLL_INTERVAL)
+                    }
+                    Verdict::Wait | Verdict::Refused => return Err(OutcomeUnknown::NoMemory),
+                };
+            }
+        }
+        // Spare capacity is free: its pages are untouched.
+        self.bytes.try_reserve(more).map_err(|_| OutcomeUnknown::NoMemory)?;
+        self.bytes.resize(size, 0);
+        Ok(())
+    }
+
+    /// The first `size` bytes, which go on counting until they are dropped.
+    pub fn finish(mut self, size: usize) -> Bytes {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.truncate(size);
+        if self.entry.is_none() {
+            return bytes.into();
+        }
+        bytes.shrink_to_fit();
+        let held = size.saturating_sub(UNCOUNTED);
+        self.end(held);
+        let _reservation = Reservation { budget: self.budget.clone(), bytes: held };
+        Bytes::from_owner(Counted { bytes, _reservation })
+    }
+
+    fn end(&mut self, held: usize) {
+        let Some(entry) = self.entry.take() else { return };
+        let Account { id, shared } = &*self.budget.0;
+        shared.ledger.lock().end_reply(*id, entry, held);
+        shared.released.notify_all();
+    }
+}
+
+impl Drop for ReplyBuffer {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.charge, Ordering::Relaxed);
+        self.bytes = Vec::new();
+        self.end(0);
     }
 }
 

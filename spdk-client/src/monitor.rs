@@ -9,7 +9,8 @@ use jsonrpsee::core::ClientError;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{SpdkClient, Version};
-use crate::{Client, Config, Lane};
+use crate::connection::ROUND;
+use crate::{Client, Config};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -17,6 +18,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const RETRIES_BEFORE_FAILED: u32 = 3;
 /// How often a backoff looks for a new socket file, which ends it early.
 const SOCKET_POLL: Duration = Duration::from_millis(20);
+/// How long the news of an SPDK waits for the lanes' connections, which take a round each.
+const STANDBY_PATIENCE: Duration = Duration::from_millis(100);
 
 /// The state of the monitor's connection to SPDK.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +48,7 @@ pub enum Link {
 /// make it look dead, and a crash is seen the moment that the connection ends.
 ///
 /// It keeps its [`Client`] informed: of SPDK's version, of listings that hang, and for
-/// [`Client::set_hold`] of when calls have to wait. It also opens the reserved connections.
+/// [`Client::set_hold`] of when calls have to wait. It also opens the lanes' standby connections.
 #[derive(Debug)]
 pub struct Monitor {
     client: Client,
@@ -65,16 +68,24 @@ impl Monitor {
     pub async fn run(self, mut report: impl FnMut(Link)) {
         let mut attempts = 0u32;
         let mut backoff = FIRST_BACKOFF;
+        let mut was_connected = false;
         loop {
             let socket_file = file_identity(self.client.socket());
             let asked = Instant::now();
-            match self.ask(&mut report).await {
+            // Right behind our own in SPDK's backlog, and so ahead of a crowd of callers.
+            let standby = async { self.client.pool().fill_standby() };
+            let (answer, ()) = tokio::join!(biased; self.ask(&mut report), standby);
+            let is_news = !std::mem::replace(&mut was_connected, answer.is_ok());
+            match answer {
                 Ok(version) => {
                     (attempts, backoff) = (0, FIRST_BACKOFF);
                     self.client.set_version(version);
-                    self.client.open_reserve();
+                    self.client.pool().fill_standby();
                     self.client.pool().note_answer(asked, self.client.config().bulk_patience);
                     self.client.pool().set_spdk_answers(true);
+                    if is_news {
+                        self.until_standby_is_open().await;
+                    }
                     report(Link::Connected);
                     self.until_next_heartbeat().await;
                 }
@@ -112,9 +123,16 @@ impl Monitor {
         }
     }
 
+    async fn until_standby_is_open(&self) {
+        let until = Instant::now() + STANDBY_PATIENCE;
+        while self.client.pool().is_opening() && Instant::now() < until {
+            sleep(ROUND / 2).await;
+        }
+    }
+
     /// Waits for the next heartbeat, or until SPDK hangs up.
     async fn until_next_heartbeat(&self) {
-        let Some(mut connection) = self.probe.pool().take_idle(Lane::Normal) else {
+        let Some(mut connection) = self.probe.pool().take_idle() else {
             return sleep(SOCKET_POLL).await;
         };
         if timeout(HEARTBEAT, connection.until_disturbed()).await.is_err() {

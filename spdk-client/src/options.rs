@@ -29,6 +29,11 @@ pub struct Config {
     pub max_request_values: Option<usize>,
     /// The memory that replies may hold: no limit.
     pub memory: MemoryBudget,
+    /// Whether a new connection carries no call until SPDK has answered `spdk_get_version` on it: no.
+    ///
+    /// Otherwise a call can time out in SPDK's backlog, and run much later. With it each lane also
+    /// keeps a few connections for itself, whoever else takes the rest of SPDK's 64.
+    pub confirm_connections: bool,
 }
 
 impl Config {
@@ -49,6 +54,7 @@ impl Default for Config {
             max_request_bytes: None,
             max_request_values: None,
             memory: MemoryBudget::new(usize::MAX),
+            confirm_connections: false,
         }
     }
 }

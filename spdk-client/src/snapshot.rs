@@ -11,7 +11,7 @@ use crate::Lane;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// In the queue.
+    /// In the queue, or waiting for SPDK to take a connection.
     Waiting,
     /// It has a place in the pool.
     Sent,
@@ -35,6 +35,23 @@ pub struct CallInfo {
     pub age: Duration,
 }
 
+/// Why a normal call would not get through now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Blockage {
+    /// By this client's abandoned calls.
+    #[error("wedged: calls that SPDK has not finished occupy all connections")]
+    Abandoned,
+    /// By whatever fills SPDK's connections, which this client cannot count.
+    #[error(
+        "wedged: SPDK takes no more connections; unfinished calls or other clients occupy them all"
+    )]
+    NoConnection,
+    /// By calls whose callers still wait.
+    #[error("blocked: every normal place has a call that SPDK has not answered for seconds")]
+    SlowCalls,
+}
+
 /// The pool at one moment.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -43,8 +60,12 @@ pub struct Snapshot {
     pub calls: Vec<CallInfo>,
     /// Connections that are kept for the next call.
     pub idle_connections: usize,
-    /// Whether abandoned calls occupy every connection that a normal call could have.
+    /// Connections that SPDK has not answered on yet.
+    pub new_connections: usize,
+    /// Whether unfinished calls, of any client, occupy every connection that a normal call could have.
     pub is_wedged: bool,
+    /// What keeps normal calls from getting through, if anything does.
+    pub blockage: Option<Blockage>,
 }
 
 impl Snapshot {
@@ -55,6 +76,9 @@ impl Snapshot {
 
     /// The connections that the pool holds, idle or not.
     pub fn open_connections(&self) -> usize {
-        self.idle_connections + self.count(Stage::Sent) + self.count(Stage::Abandoned)
+        self.idle_connections
+            + self.new_connections
+            + self.count(Stage::Sent)
+            + self.count(Stage::Abandoned)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -24,6 +24,7 @@ pub const PASSWORD: &str = "open:sesame";
 /// How to start the agent.
 #[derive(Debug, Clone)]
 pub struct Launch {
+    program: PathBuf,
     subcommand: &'static str,
     flags: BTreeMap<String, Option<OsString>>,
     environment: BTreeMap<String, OsString>,
@@ -59,6 +60,7 @@ impl Launch {
 
     fn new(sandbox: &Sandbox, subcommand: &'static str) -> Self {
         Self {
+            program: agent_binary(),
             subcommand,
             flags: BTreeMap::new(),
             // Or a scrape would add calls to those that tests count.
@@ -70,6 +72,11 @@ impl Launch {
 
     fn credentials(self) -> Self {
         self.env("RPC_USERNAME", USERNAME).env("RPC_PASSWORD", PASSWORD)
+    }
+
+    /// Runs another binary than the one under test.
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
     }
 
     /// Adds an instance on [`RPC_PORT`].
@@ -123,7 +130,7 @@ impl Launch {
 
     /// The command line, for a test that runs it by itself.
     pub fn command(&self) -> Command {
-        let mut command = self.sandbox.command(agent_binary());
+        let mut command = self.sandbox.command(&self.program);
         command.arg(self.subcommand).envs(&self.environment);
         for (name, value) in &self.flags {
             command.arg(name).args(value);
@@ -133,7 +140,12 @@ impl Launch {
 
     /// Starts the agent, and waits until it is ready. SPDK need not be.
     pub fn spawn(self) -> Agent {
-        let mut process = Process::spawn(&mut self.command());
+        let process = Process::spawn(&mut self.command());
+        self.attach(process)
+    }
+
+    /// Like [`spawn`](Self::spawn), for a process that the test has made of [`command`](Self::command).
+    pub fn attach(self, mut process: Process) -> Agent {
         let ops = Endpoint::at((self.address, OPS_PORT));
         eventually("the agent is ready", || {
             process.assert_running();

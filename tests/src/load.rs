@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
-use spdk_agent_tests::http::{Endpoint, Request};
+
+use crate::http::{Endpoint, Request};
 
 /// Does `work` while callers create and delete bdevs, and returns the number of their calls.
 ///
@@ -36,8 +37,8 @@ fn call(proxy: &Endpoint, number: usize, is_over: &AtomicBool) -> usize {
     let (mut kept, mut calls) = (None, 0);
     while !is_over.load(Ordering::Relaxed) {
         for request in &round {
-            let mut connection = kept.take().unwrap_or_else(|| proxy.connect().unwrap());
-            let response = connection.send(request).unwrap();
+            let mut connection = kept.take().unwrap_or_else(|| proxy.connect().expect("connect"));
+            let response = connection.send(request).expect("a response");
             assert!(!response.result().is_null());
             if number.is_multiple_of(2) && response.header("connection") != Some("close") {
                 kept = Some(connection);

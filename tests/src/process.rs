@@ -1,6 +1,8 @@
 //! Child processes that never outlive their test.
 
 use std::fs::{self, File};
+use std::io::PipeWriter;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
@@ -25,8 +27,19 @@ pub struct Process {
 impl Process {
     /// Starts `command`. Its output goes to files, since a full pipe would block it.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::start(command, None)
+    }
+
+    /// Starts `command` with both of its outputs in `pipe`, which the test may leave unread.
+    pub fn spawn_into(command: &mut Command, pipe: &PipeWriter) -> Self {
+        Self::start(command, Some(pipe))
+    }
+
+    fn start(command: &mut Command, pipe: Option<&PipeWriter>) -> Self {
         let capture = || tempfile::tempfile().expect("create an output file");
-        let share = |file: &File| file.try_clone().expect("share an output file");
+        let share = |file: &File| {
+            pipe.map_or(file.as_fd(), AsFd::as_fd).try_clone_to_owned().expect("share an output")
+        };
         let (stdout, stderr) = (capture(), capture());
         let description =
             format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
@@ -46,7 +59,18 @@ impl Process {
 
     /// All that it has written so far, standard output first.
     pub fn log(&self) -> String {
+        if !thread::panicking() {
+            eventually("the queued lines are written", || !self.is_writing_its_log());
+        }
         self.stdout() + &contents(&self.stderr)
+    }
+
+    /// A daemon's lines are written by a thread that sleeps only when it has none.
+    fn is_writing_its_log(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();
+        let mut states =
+            threads.flatten().filter_map(|it| fs::read_to_string(it.path().join("stat")).ok());
+        states.any(|state| state.contains(" (log) R ") || state.contains(" (log) D "))
     }
 
     /// A figure of `/proc/<pid>/status` in bytes, such as `VmRSS`, or `VmHWM` for its peak.

@@ -1,9 +1,12 @@
 //! Callers of the node API: plain HTTP, and simplyblock's own clients.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
 
+use jsonschema::Validator;
 use serde_json::{Value, json};
 
 use crate::http::{Endpoint, Request, Response};
@@ -14,6 +17,10 @@ use crate::{PASSWORD, Sandbox, USERNAME, tool};
 pub const NODE_API_PORT: u16 = 5000;
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
+
+/// docs/openapi.json.
+pub static OPENAPI: LazyLock<Value> =
+    LazyLock::new(|| include_str!("../../docs/openapi.json").parse().expect("it is JSON"));
 
 /// The node API of one agent. A route is given without `/snode/`, and with its query.
 #[derive(Debug, Clone)]
@@ -42,10 +49,10 @@ impl Snode {
         self.send(&Self::posting(route, body.to_string()))
     }
 
-    /// Sends any request.
+    /// Sends any request, and checks the reply against [`OPENAPI`].
     #[track_caller]
     pub fn send(&self, request: &Request) -> Reply {
-        self.0.send(request).expect("a reply from the node API").into()
+        Reply::from(self.0.send(request).expect("a reply from the node API")).checked(request)
     }
 }
 
@@ -68,6 +75,33 @@ impl From<Response> for Reply {
 }
 
 impl Reply {
+    /// Fails unless [`OPENAPI`] allows this reply to `request`.
+    #[track_caller]
+    pub fn checked(self, request: &Request) -> Self {
+        static VALIDATORS: LazyLock<Mutex<HashMap<String, Validator>>> =
+            LazyLock::new(Mutex::default);
+        let bytes = request.head();
+        let line = String::from_utf8_lossy(&bytes);
+        let mut words = line.split([' ', '?']);
+        let method = words.next().unwrap_or_default().to_lowercase();
+        let path = words.next().unwrap_or_default().trim_end_matches('/');
+        let operation = &OPENAPI["paths"][if path.is_empty() { "/" } else { path }][method];
+        let schema = match self.status {
+            200 => operation["responses"]["200"]["content"]["application/json"]["schema"].clone(),
+            _ => json!({"$ref": "#/components/schemas/Failure"}),
+        };
+        assert!(schema.is_object(), "openapi.json does not have {path}");
+        let mut validators = VALIDATORS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let validator = validators.entry(schema.to_string()).or_insert_with(|| {
+            let root = json!({"allOf": [schema], "components": OPENAPI["components"]});
+            jsonschema::validator_for(&root).expect("a valid schema")
+        });
+        if let Err(error) = validator.validate(&self.envelope) {
+            panic!("{path} is not as openapi.json says, at {}: {error}", error.instance_path());
+        }
+        self
+    }
+
     /// The result of a call that must have succeeded.
     #[track_caller]
     pub fn results(&self) -> Value {

@@ -199,3 +199,14 @@ impl SpdkConnection {
         reply["result"].take()
     }
 }
+
+/// Holds the lock of `socket` as SPDK does, until it is dropped.
+///
+/// In a process of its own: a file of ours would stay open in any child that another test is starting.
+pub fn hold_spdks_lock(sandbox: &Sandbox, socket: &Path) -> Process {
+    let mut flock = sandbox.command("flock");
+    flock.arg("--no-fork").arg(socket.with_added_extension("lock"));
+    let holder = Process::spawn(flock.args(["sh", "-c", "echo held; exec sleep infinity"]));
+    eventually("the lock is held", || !holder.stdout().is_empty());
+    holder
+}

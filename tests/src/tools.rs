@@ -12,6 +12,11 @@ pub fn agent_binary() -> PathBuf {
     binary
 }
 
+/// The binary of the present release.
+pub fn release_binary() -> PathBuf {
+    tool("release/spdk-agent")
+}
+
 /// A file that one of `scripts/setup/*.sh` has installed in the tools folder.
 pub fn tool(path: impl AsRef<Path>) -> PathBuf {
     let folder = env::var_os("TEST_TOOLS_DIR").map_or_else(

@@ -5,24 +5,34 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use spdk_agent_tests::fake_host::{FakeDisk, FakeHost, FakeNvme};
-use spdk_agent_tests::snode::Snode;
-use spdk_agent_tests::{Agent, Launch, Process, Sandbox, agent_binary, run};
 
+use crate::fake_host::{FakeDisk, FakeHost, FakeNvme};
+use crate::snode::Snode;
+use crate::{Agent, Launch, Process, Sandbox, agent_binary, run};
+
+/// The first slot's drive.
 pub const FIRST: &str = "0000:01:00.0";
+/// The second slot's drive.
 pub const SECOND: &str = "0000:02:00.0";
+/// Of each drive, in bytes.
 pub const DRIVE_SIZE: u64 = 64 << 20;
+/// What an XFS file system starts with.
 pub const XFS: &[u8] = b"XFSB";
 
+/// The worker, already configured.
 pub struct Rig {
+    /// Where it runs.
     pub sandbox: Sandbox,
+    /// What `--host-root` shows.
     pub host: FakeHost,
+    /// Each slot's controller and namespace.
     pub drives: [(FakeNvme, FakeDisk); 2],
     folder: PathBuf,
 }
 
 impl Rig {
-    pub fn new() -> Self {
+    /// In a sandbox of its own.
+    pub fn enter() -> Self {
         let sandbox = Sandbox::enter();
         Self::within(&sandbox, &sandbox.path(""))
     }
@@ -41,6 +51,7 @@ impl Rig {
         rig
     }
 
+    /// Runs `configure`, which must succeed.
     pub fn configure(&self, flags: &str) {
         let mut command = self.sandbox.command(agent_binary());
         command.args(["configure", "--max-lvol", "10"]).args(flags.split_whitespace());
@@ -48,10 +59,12 @@ impl Rig {
         run(command.current_dir(&self.folder)).success();
     }
 
+    /// A path in the state folder.
     pub fn state(&self, name: &str) -> PathBuf {
         self.folder.join("state").join(name)
     }
 
+    /// The stored `sn_config_file`.
     pub fn config(&self) -> Value {
         serde_json::from_slice(
             &std::fs::read(self.state("sn_config_file")).expect("read the config"),
@@ -66,15 +79,18 @@ impl Rig {
         lock
     }
 
+    /// The daemon for this worker.
     pub fn launch(&self) -> Launch {
         Launch::daemon(&self.sandbox).flag("--host-root", self.host.root())
     }
 
+    /// Starts the daemon, and returns it with its node API.
     pub fn serve(&self) -> (Agent, Snode) {
         (self.launch().spawn(), local())
     }
 }
 
+/// The node API on loopback.
 pub fn local() -> Snode {
     Snode::at(Ipv4Addr::LOCALHOST)
 }
@@ -86,6 +102,7 @@ pub fn audit(agent: &Process) -> Vec<Value> {
     lines.filter(|line| line["message"] == "audit").collect()
 }
 
+/// Whether the agent is blocked on a file lock.
 pub fn waits_for_a_lock(agent: &Agent) -> bool {
     let (locks, pid) =
         (std::fs::read_to_string("/proc/locks").expect("read the locks"), agent.process.pid());

@@ -1,21 +1,27 @@
-//! The wiring of one term of service: instances, ports, metrics and health.
+//! The wiring of one generation of service: instances, ports, metrics and health.
 
+mod worker;
+
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
+pub use worker::{PROBE_ONLY, RunSettings};
 
-use crate::daemon::Gate;
-use crate::health::Readiness;
-use crate::http::{Ports, Server};
-use crate::instances::{Instances, LISTEN, StaticInstances, Supervisor};
-use crate::metrics::Metrics;
-use crate::ops::Ops;
-use crate::proxy::{Proxy, ProxySettings};
-use crate::settings::{Port, Settings, Sources};
-use crate::spdk_metrics::{SpdkMetrics, SpdkMetricsSettings};
-use crate::tls::{Certificates, ServerTls};
+use crate::api::ops::Ops;
+use crate::api::ops::spdk_metrics::{SpdkMetrics, SpdkMetricsSettings};
+use crate::api::proxy::{Proxy, ProxySettings};
+use crate::base::certificates::Certificates;
+use crate::base::health::Readiness;
+use crate::base::http::{Ports, Server};
+use crate::base::metrics::Metrics;
+use crate::base::settings::{Port, Settings, Sources};
+use crate::base::tasks;
+use crate::base::tls::ServerTls;
+use crate::daemon::{ChangeLock, Service};
+use crate::instances::{Instances, LISTEN, MarkerFolder, StaticInstances, Supervisor};
 
 /// Time for callers on kept connections to be told to reconnect, when another agent serves them.
 const HANDOVER_GRACE: Duration = Duration::from_secs(5);
@@ -26,6 +32,7 @@ const STOP_GRACE: Duration = Duration::from_millis(300);
 #[derive(Clone)]
 pub struct AppSettings {
     pub instances: StaticInstances,
+    pub markers: MarkerFolder,
     pub ops_address: Option<SocketAddr>,
     pub proxy: ProxySettings,
     /// Whether the worker only consumes volumes. `/livez` tells the controller so.
@@ -48,7 +55,14 @@ impl AppSettings {
         let ops_address = ops_port.map(|port| SocketAddr::new(listen, port));
         let proxy = ProxySettings::read(sources);
         let spdk_metrics = SpdkMetricsSettings::read(sources);
-        Self { instances, ops_address, proxy, probe_only: false, spdk_metrics }
+        Self {
+            instances,
+            markers: MarkerFolder::BesideSocket,
+            ops_address,
+            proxy,
+            probe_only: false,
+            spdk_metrics,
+        }
     }
 }
 
@@ -59,7 +73,9 @@ pub struct App {
     pub proxy: Proxy,
     pub ports: Ports,
     pub metrics: Metrics,
-    pub gate: Gate,
+    pub change_lock: ChangeLock,
+    /// The static instances', by port.
+    pub supervisors: Arc<BTreeMap<u16, Supervisor>>,
     readiness: Readiness,
     spdk_metrics: SpdkMetrics,
     certificates: Arc<Certificates>,
@@ -70,15 +86,22 @@ pub struct App {
 
 impl App {
     /// Starts the static instances. A command adds its own parts before [`Self::announce`].
-    pub fn start(settings: AppSettings, ports: Ports) -> anyhow::Result<Self> {
-        settings.instances.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    pub fn start(
+        settings: AppSettings,
+        ports: Ports,
+        change_lock: ChangeLock,
+    ) -> anyhow::Result<Self> {
+        for warning in settings.instances.warnings.iter().chain(&settings.proxy.warnings) {
+            tracing::warn!("{warning}");
+        }
         settings.ops_address.map(|address| ports.check_free(address)).transpose()?;
-        let app = Self {
+        let mut app = Self {
             instances: Instances::default(),
             proxy: Proxy { settings: settings.proxy, ports: ports.clone() },
             ports,
             metrics: Metrics::default(),
-            gate: Gate::default(),
+            change_lock,
+            supervisors: Arc::default(),
             readiness: Readiness::default(),
             spdk_metrics: SpdkMetrics::new(settings.spdk_metrics),
             certificates: Arc::default(),
@@ -90,21 +113,36 @@ impl App {
         app.metrics.add(Arc::new(app.proxy.settings.client.memory.clone()));
         app.metrics.add(app.certificates.clone());
         app.proxy.settings.tls.iter().for_each(|tls| app.follow_certificate(tls));
+        let mut supervisors = BTreeMap::new();
         for spec in settings.instances.specs {
-            Supervisor::start_static(spec, &app.proxy, &app.instances)?;
+            let port = spec.address.port();
+            let supervisor = Supervisor::start_static(
+                spec,
+                &settings.markers,
+                &app.ports,
+                &app.proxy,
+                &app.instances,
+            )?;
+            supervisors.insert(port, supervisor);
         }
+        app.supervisors = Arc::new(supervisors);
         Ok(app)
     }
 
     /// Picks up renewals of a port's certificate, and reports its expiry.
     pub fn follow_certificate(&self, tls: &Arc<ServerTls>) {
         self.certificates.add(tls);
-        tokio::spawn(Arc::clone(tls).follow_files());
+        tasks::spawn("certificate reload", Arc::clone(tls).follow_files());
     }
 
     /// Runs `work` until we stop or hand over: for what only one agent of a worker should do.
-    pub fn while_in_charge(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.in_charge.clone().run_until_cancelled_owned(work));
+    pub fn while_in_charge(&self, name: &str, work: impl Future + Send + 'static) {
+        let work = self.in_charge.clone().run_until_cancelled_owned(work);
+        tasks::spawn(name, async {
+            if work.await.is_none() {
+                std::future::pending().await
+            }
+        });
     }
 
     /// Opens the ops port. That comes last, so `/readyz` is never ahead of the other ports.
@@ -118,18 +156,28 @@ impl App {
             &Arc::new(Server { handler, limits: self.proxy.settings.limits, tls: None }),
         )
     }
+}
 
-    /// Leaves the ports and SPDK's connections to a successor. The requests under way go on.
-    pub fn retire(&self) {
+impl Service for App {
+    /// SPDK's connections are left to the successor too.
+    fn retire(&self) {
         self.in_charge.cancel();
         self.ports.stop(HANDOVER_GRACE);
-        self.instances.all().iter().for_each(|instance| instance.client.retire());
+        self.supervisors.values().for_each(Supervisor::retire);
+        for instance in self.instances.all() {
+            // A lease renewal can still come on a kept connection.
+            tasks::spawn_finite("pool retirement", instance.client.retire_within(HANDOVER_GRACE));
+        }
     }
 
     /// Closes the ports. All of them, since the next agent may start while we finish our calls.
-    pub fn stop(&self) {
+    fn stop(&self) {
         self.in_charge.cancel();
         self.readiness.set(Err("shutting down"));
+        self.supervisors.values().for_each(Supervisor::shut_down);
         self.ports.stop(STOP_GRACE);
     }
 }
+
+#[cfg(test)]
+mod tests;

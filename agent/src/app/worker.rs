@@ -1,19 +1,23 @@
-//! `spdk-agent run`
+//! The whole agent of a storage worker: what `spdk-agent run` adds to the proxy.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::app::{App, AppSettings};
-use crate::capabilities::{self, CapabilitySettings};
-use crate::daemon::{self, DaemonSettings, Rendezvous};
-use crate::host::HostSettings;
-use crate::http::Ports;
-use crate::instances::{LISTEN, StaticInstances};
-use crate::k8s::{DnsSettings, Reconciler, StorageDuty, Worker};
-use crate::node_api::{self, NodeApiSettings};
-use crate::ops::OPS_PORT;
-use crate::pods::{PodSettings, Pods};
-use crate::settings::{Port, Setting, Settings, Sources};
-use crate::slots;
+use super::{App, AppSettings};
+use crate::api::node::{self, NodeApiSettings};
+use crate::api::ops::OPS_PORT;
+use crate::base::folders::HostSettings;
+use crate::base::http::Ports;
+use crate::base::settings::{Port, Setting, Settings, Sources};
+use crate::daemon::{self, ChangeLock, DaemonSettings, Rendezvous};
+use crate::host::capabilities::{self, CapabilitySettings};
+use crate::host::slots;
+use crate::instances::{LISTEN, MarkerFolder, StaticInstances};
+use crate::k8s::client::Worker;
+use crate::k8s::publish::{DnsSettings, Publisher, StorageState};
+use crate::lifecycle::{self, KILL_TIMEOUT, Manager};
+use crate::runtimes::pod::{PodRuntime, PodSettings};
 
 pub const PROBE_ONLY: Setting = Setting::switch(
     "probe-only",
@@ -31,6 +35,7 @@ pub struct RunSettings {
     dns: DnsSettings,
     node_api: NodeApiSettings,
     pods: PodSettings,
+    kill_timeout: Duration,
     ops_address: SocketAddr,
 }
 
@@ -52,17 +57,20 @@ impl Settings for RunSettings {
             ));
         }
         let mut app = AppSettings::read(sources, instances, Some(ops_port));
+        let host = HostSettings::read(sources);
         app.probe_only = probe_only;
+        app.markers = MarkerFolder::run_dir(&host);
         Self {
             app,
             daemon: DaemonSettings::read(sources),
-            host: HostSettings::read(sources),
+            host,
             capabilities: CapabilitySettings::read(sources),
             probe_only,
             worker: Worker::read(sources),
             dns: DnsSettings::read(sources, node_api_port),
             node_api,
             pods: PodSettings::read(sources),
+            kill_timeout: sources.get(&KILL_TIMEOUT),
             ops_address: SocketAddr::new(sources.get(&LISTEN), ops_port.get()),
         }
     }
@@ -71,29 +79,50 @@ impl Settings for RunSettings {
 impl RunSettings {
     pub async fn execute(self) -> anyhow::Result<()> {
         let rendezvous = Rendezvous::new(&self.host.run_dir, self.ops_address);
-        daemon::run(self.daemon.clone(), Some(rendezvous), |ports| self.clone().start(ports)).await
+        let start = |ports, change_lock| self.clone().start(ports, change_lock);
+        daemon::run(self.daemon.clone(), Some(rendezvous), start).await
     }
 
     /// Runs again if we resume after a handover.
-    async fn start(self, ports: Ports) -> anyhow::Result<App> {
-        let app = App::start(self.app, ports)?;
+    async fn start(self, ports: Ports, change_lock: ChangeLock) -> anyhow::Result<App> {
+        let app = App::start(self.app, ports, change_lock)?;
         if !self.probe_only {
             // An agent without the node API may have no rights on pods, and needs none.
             let worker = self.worker.clone().filter(|_| self.node_api.address.is_some());
-            let pods = Pods::new(&app, &self.host, self.pods, worker);
-            node_api::open(self.node_api, &self.host, pods, &app)?;
+            let runtime = worker.map(|worker| PodRuntime::new(worker, &self.host, self.pods));
+            let manager = Manager::new(lifecycle::Parts {
+                runtime: runtime.map(|runtime| Arc::new(runtime) as _),
+                evidence: Arc::new(self.host.host.clone()),
+                frontend: Arc::new(app.proxy.clone()),
+                instances: app.instances.clone(),
+                supervisors: app.supervisors.clone(),
+                change_lock: app.change_lock.clone(),
+                host: self.host.clone(),
+                kill_timeout: self.kill_timeout,
+            });
+            app.while_in_charge("instance watch", manager.clone().follow());
+            let shared = node::Shared {
+                instances: &app.instances,
+                ports: &app.ports,
+                metrics: &app.metrics,
+                change_lock: &app.change_lock,
+                limits: app.proxy.settings.limits,
+                follow_certificate: &|tls| app.follow_certificate(tls),
+            };
+            node::open(self.node_api, &self.host, manager, shared)?;
         }
         let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
-        let duty = (!self.probe_only).then(|| StorageDuty {
+        let storage = (!self.probe_only).then(|| StorageState {
             instances: app.instances.clone(),
             config: slots::watch_config(&self.host, &app.metrics),
             dns: self.dns,
             ops_address: self.ops_address,
         });
         if let Some(worker) = self.worker {
-            let reconciler = Reconciler::new(worker, capabilities, duty, &app.metrics);
-            app.while_in_charge(async move { match reconciler.run().await {} });
+            let publisher = Publisher::new(worker, capabilities, storage, &app.metrics);
+            app.while_in_charge("Kubernetes publisher", async move { publisher.run().await });
         }
+        app.announce()?;
         Ok(app)
     }
 }

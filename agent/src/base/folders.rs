@@ -1,27 +1,56 @@
 //! Where the host's files and our own are.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use probes::Host;
 
-use crate::settings::{Setting, Settings, Sources};
+use crate::base::settings::{Parse, Setting, Settings, Sources};
+
+/// `sun_path` has 108 bytes, and SPDK needs one for the terminator.
+const MAX_SOCKET_PATH: usize = 107;
+const DEFAULT_ROOT: &str = "/";
+const DEFAULT_STATE_DIR: &str = "/etc/simplyblock";
+const DEFAULT_RUN_DIR: &str = "/var/run/simplyblock";
 
 const HOST_ROOT: Setting = Setting::value(
     "host-root",
     "DIR",
     "Prefix of the host's /proc, /sys, /dev, /etc and /lib/modules",
 )
-.default("/");
+.default(DEFAULT_ROOT);
 const STATE_DIR: Setting =
-    Setting::value("state-dir", "DIR", "Files that outlive a reboot").default("/etc/simplyblock");
+    Setting::value("state-dir", "DIR", "Files that outlive a reboot").default(DEFAULT_STATE_DIR);
 const RUN_DIR: Setting =
-    Setting::value("run-dir", "DIR", "Files that a reboot removes").default("/var/run/simplyblock");
+    Setting::value("run-dir", "DIR", "Files that a reboot removes").default(DEFAULT_RUN_DIR);
 
 #[derive(Debug, Clone)]
 pub struct HostSettings {
     pub host: Host,
     pub state_dir: PathBuf,
     pub run_dir: PathBuf,
+}
+
+impl HostSettings {
+    /// The command line that runs `arguments` on this very host, for a person to paste.
+    pub fn command(&self, arguments: &str) -> String {
+        let folders = [
+            (HOST_ROOT.name, self.host.root(), DEFAULT_ROOT),
+            (STATE_DIR.name, &self.state_dir, DEFAULT_STATE_DIR),
+            (RUN_DIR.name, &self.run_dir, DEFAULT_RUN_DIR),
+        ];
+        let given =
+            folders.into_iter().filter(|(_, folder, default)| *folder != Path::new(default));
+        let flags =
+            given.map(|(flag, folder, _)| format!(" --{flag} {}", shell_word(folder.display())));
+        format!("spdk-agent {arguments}{}", String::from_iter(flags))
+    }
+}
+
+/// `text` as one word of a shell's command line.
+pub fn shell_word(text: impl ToString) -> String {
+    let text = text.to_string();
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.,:/".contains(letter);
+    if text.chars().all(is_plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 impl Settings for HostSettings {
@@ -36,5 +65,20 @@ impl Settings for HostSettings {
             state_dir: sources.get(&STATE_DIR),
             run_dir: sources.get(&RUN_DIR),
         }
+    }
+}
+
+/// A path that fits a socket address.
+pub struct SocketPath(pub PathBuf);
+
+impl Parse for SocketPath {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_SOCKET_PATH {
+            return Err(format!(
+                "a socket's path may have {MAX_SOCKET_PATH} bytes, and this has {}",
+                text.len()
+            ));
+        }
+        PathBuf::parse(text).map(Self)
     }
 }

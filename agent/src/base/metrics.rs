@@ -1,17 +1,21 @@
 //! Renders metrics. Each part of the agent keeps its own figures, and reports them at a scrape.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
+use bytes::Bytes;
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::http::{self, Response};
+use crate::base::http::{self, Response};
+use crate::base::logging;
 
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -22,32 +26,65 @@ pub trait Source: Send + Sync + 'static {
 
 /// The sources behind one metrics page. Clones share them.
 #[derive(Clone, Default)]
-pub struct Metrics(Arc<Mutex<Vec<Arc<dyn Source>>>>);
+pub struct Metrics {
+    sources: Arc<Mutex<Vec<Arc<dyn Source>>>>,
+    /// It lasts while any scrape waits for a page.
+    rendering: Arc<Mutex<Weak<tokio::sync::Mutex<Option<Rendered>>>>>,
+}
+
+struct Rendered {
+    begun: Instant,
+    text: Option<Bytes>,
+}
 
 impl Metrics {
     pub fn add(&self, source: Arc<dyn Source>) {
-        self.0.lock().push(source);
+        self.sources.lock().push(source);
     }
 
-    /// A copy that has one more source.
-    pub fn and(&self, source: Arc<dyn Source>) -> Self {
-        let copy = Self(Arc::new(Mutex::new(self.0.lock().clone())));
-        copy.add(source);
-        copy
-    }
-
+    /// For a page that is always small.
     pub fn page(&self) -> Response {
+        respond(self.render())
+    }
+
+    /// For a page that may have megabytes, with the figures of `more`.
+    ///
+    /// One is rendered at a time, off the threads that serve, and the scrapes that waited share the next.
+    pub async fn shared_page(&self, more: Option<Arc<dyn Source>>) -> Response {
+        let asked = Instant::now();
+        let rendering = {
+            let mut current = self.rendering.lock();
+            let rendering = current.upgrade().unwrap_or_default();
+            *current = Arc::downgrade(&rendering);
+            rendering
+        };
+        let mut latest = rendering.lock_owned().await;
+        if let Some(fresh) = latest.as_ref().filter(|page| page.begun >= asked) {
+            return respond(fresh.text.clone());
+        }
+        let all = Self::default();
+        self.sources.lock().iter().cloned().chain(more).for_each(|source| all.add(source));
+        // The lock goes along, so a scraper that hangs up starts no second rendering.
+        let render = move || {
+            *latest = None;
+            latest.insert(Rendered { begun: Instant::now(), text: all.render() }).text.clone()
+        };
+        respond(tokio::task::spawn_blocking(render).await.unwrap_or_default())
+    }
+
+    fn render(&self) -> Option<Bytes> {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(self.clone()));
         let mut text = String::new();
-        match prometheus_text::encode(&mut text, &registry) {
-            Ok(()) => http::respond(
-                StatusCode::OK,
-                prometheus_text::CONTENT_TYPE,
-                with_decimal_bounds(&text),
-            ),
-            Err(_) => http::text(StatusCode::SERVICE_UNAVAILABLE, "cannot encode the metrics"),
-        }
+        prometheus_text::encode(&mut text, &registry).ok()?;
+        Some(with_decimal_bounds(&text).into())
+    }
+}
+
+fn respond(text: Option<Bytes>) -> Response {
+    match text {
+        Some(text) => http::page(StatusCode::OK, prometheus_text::CONTENT_TYPE, text),
+        None => http::text(StatusCode::SERVICE_UNAVAILABLE, "cannot encode the metrics"),
     }
 }
 
@@ -73,7 +110,12 @@ impl Collector for Metrics {
         let mut scrape = Scrape(encoder);
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         scrape.gauges("spdk_agent_build_info", "The agent's version.", [(version, 1.0)])?;
-        let sources = self.0.lock().clone();
+        scrape.family(
+            "spdk_agent_log_lines_lost",
+            "Log lines that standard error did not take.",
+            [(Labels::new(), ConstCounter::new(logging::lost_lines()))],
+        )?;
+        let sources = self.sources.lock().clone();
         sources.iter().try_for_each(|source| source.report(&mut scrape))
     }
 }

@@ -23,23 +23,6 @@ pub fn tune_allocator() {
     }
 }
 
-/// Unmaps the pages of our code and constants. Those that are still needed come back from the
-/// page cache; most served only the start, or were mapped as the neighbours of one that did.
-pub fn unmap_program_pages() {
-    // The linker defines them, around segments that are never written to.
-    unsafe extern "C" {
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    // Whole pages of any size, since the last may be shared with data.
-    let length = (end.addr() - start.addr()) & !0xffff;
-    // SAFETY: an unwritten page of a file reads the same when it is mapped again.
-    unsafe {
-        nix::libc::madvise(start.cast_mut().cast(), length, nix::libc::MADV_DONTNEED);
-    }
-}
-
 /// Gives the heap's free pages back to the kernel.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

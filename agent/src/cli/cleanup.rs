@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use super::output::print;
+use crate::base::settings::{Flags, Setting, Settings, Sources};
 use crate::controller::remediation::marks::{Marks, full_name};
-use crate::k8s::connection::{Connection, ConnectionSettings};
-use crate::k8s::names::NodeName;
-use crate::k8s::node::NODE_NAME;
-use crate::k8s::{Worker, cleanup};
-use crate::settings::{Flags, Setting, Settings, Sources};
+use crate::k8s::client::Worker;
+use crate::k8s::client::connection::{Connection, ConnectionSettings};
+use crate::k8s::client::names::NodeName;
+use crate::k8s::client::node::NODE_NAME;
+use crate::k8s::publish::cleanup;
 
 /// A running agent puts its objects back within this time.
 const REPAIR_TIME: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ pub struct Cleanup {
 }
 
 struct CleanupSettings {
-    /// `None` after a complaint.
+    /// `None` after an error.
     connection: Option<Connection>,
     node: Option<NodeName>,
     marks: Marks,
@@ -55,7 +56,8 @@ impl Cleanup {
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        let CleanupSettings { connection, node, marks } = self.settings.resolve()?;
+        let CleanupSettings { connection, node, marks } =
+            self.settings.resolve(&super::all_settings())?;
         let connection = connection.context("there are no Kubernetes credentials")?;
         let node = node.map(|NodeName(name)| name);
         if !marks.namespaces.is_empty() {

@@ -1,7 +1,7 @@
 //! `spdk-agent controller`
 
+use crate::base::settings::{Flags, Setting, Settings};
 use crate::controller::{self, ControllerSettings};
-use crate::settings::{Flags, Setting, Settings};
 
 #[derive(clap::Args)]
 pub struct Controller {
@@ -15,6 +15,6 @@ impl Controller {
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        controller::run(self.settings.resolve()?).await
+        controller::run(self.settings.resolve(&super::all_settings())?).await
     }
 }

@@ -8,10 +8,10 @@ use spdk_client::sim::{Flavor, Options, Simulator};
 
 use super::output::print;
 use crate::app::{App, AppSettings};
-use crate::daemon::{self, DaemonSettings};
-use crate::http::Ports;
+use crate::base::http::Ports;
+use crate::base::settings::{Port, Settings, Sources};
+use crate::daemon::{self, ChangeLock, DaemonSettings};
 use crate::instances::{Credentials, InstanceSpec, State, StaticInstances};
-use crate::settings::{Port, Settings, Sources};
 
 const USERNAME: &str = "demo";
 const PASSWORD: &str = "demo";
@@ -43,11 +43,16 @@ impl Demo {
         let app = AppSettings::read(&mut sources, instances, Some(self.ops_port));
         let daemon = DaemonSettings::read(&mut sources);
         let app = sources.conclude(app)?;
-        daemon::run(daemon, None, |ports| self.start(app.clone(), ports)).await
+        daemon::run(daemon, None, |ports, lock| self.start(app.clone(), ports, lock)).await
     }
 
-    async fn start(self, settings: AppSettings, ports: Ports) -> anyhow::Result<App> {
-        let app = App::start(settings, ports)
+    async fn start(
+        self,
+        settings: AppSettings,
+        ports: Ports,
+        change_lock: ChangeLock,
+    ) -> anyhow::Result<App> {
+        let app = App::start(settings, ports, change_lock)
             .context("choose other ports with --rpc-port and --ops-port")?;
         app.announce()?;
         for instance in app.instances.all() {
@@ -55,7 +60,11 @@ impl Demo {
             instance.client.bdev_lvol_create_lvstore("Malloc0", "lvs0").await?;
             instance.client.bdev_lvol_create("lvs0", "vol0", 64).await?;
             instance.health.clone().wait_for(|health| health.state == State::Up).await?;
-            self.greet(instance.spec.address)?;
+            // On a thread of its own, since nobody may be reading.
+            let address = instance.spec.address;
+            tokio::task::spawn_blocking(move || {
+                self.greet(address).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            });
         }
         Ok(app)
     }

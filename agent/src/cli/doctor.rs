@@ -6,9 +6,9 @@ use anyhow::ensure;
 use serde_json::json;
 
 use super::output::{print, print_json};
+use crate::base::settings::{Flags, Setting, Settings};
 use crate::doctor::bundle::{Recording, STATE_FOLDER};
 use crate::doctor::{self, DoctorSettings, Finding, Level};
-use crate::settings::{Flags, Setting, Settings};
 
 #[derive(clap::Args)]
 #[command(
@@ -31,7 +31,7 @@ impl Doctor {
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        let mut settings = self.settings.resolve()?;
+        let mut settings = self.settings.resolve(&super::all_settings())?;
         let recording =
             self.bundle.map(|folder| Recording::start(folder, &mut settings.host)).transpose()?;
         let findings = doctor::examine(&settings).await;

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 use super::output::print;
+use crate::base::settings::{Flags, Settings, Sources};
 use crate::daemon::own_health::{self, HEALTH_SOCKET};
-use crate::settings::{Flags, Settings, Sources};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct CheckHealth {
-    /// Succeed if the agent answers at all, ready or not
+    /// Succeed if the agent is live, ready or not
     #[arg(long)]
     live: bool,
     #[command(flatten)]
@@ -33,7 +33,7 @@ impl Settings for HealthSettings {
 
 impl CheckHealth {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let socket = self.settings.resolve()?.socket;
+        let socket = self.settings.resolve(&super::all_settings())?.socket;
         match tokio::time::timeout(PATIENCE, own_health::ask(&socket))
             .await
             .context("the agent does not answer")??

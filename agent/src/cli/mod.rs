@@ -12,17 +12,21 @@ mod output;
 mod probe;
 mod proxy;
 mod rpc;
-mod run;
+#[cfg(test)]
+mod settings_docs;
 mod simulator;
 mod slots;
 mod status;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
-pub use run::PROBE_ONLY;
 
-use crate::settings::{BadSettings, Flags, Setting, Settings};
+use crate::app::RunSettings;
+use crate::base::logging;
+use crate::base::settings::{BadSettings, Flags, Setting, Settings};
+use crate::daemon::signals;
 
 /// The node agent for SPDK storage workers
 #[derive(Parser)]
@@ -37,7 +41,7 @@ struct Cli {
 enum Command {
     /// Run the daemon
     #[command(after_help = CREDENTIALS_HELP)]
-    Run(Flags<run::RunSettings>),
+    Run(Flags<RunSettings>),
     /// Serve one SPDK socket on one port: a drop-in for simplyblock's Python proxy
     #[command(after_help = CREDENTIALS_HELP)]
     Proxy(Flags<proxy::DropInSettings>),
@@ -73,12 +77,18 @@ enum Command {
     ManPages { folder: std::path::PathBuf },
 }
 
+impl Command {
+    fn is_daemon(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Proxy(_) | Self::Demo(_) | Self::Controller(_))
+    }
+}
+
 const CREDENTIALS_HELP: &str =
     "Credentials come from RPC_USERNAME and RPC_PASSWORD, or from the file.";
 
 pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
     vec![
-        ("run", run::RunSettings::declared()),
+        ("run", RunSettings::declared()),
         ("proxy", proxy::DropInSettings::declared()),
         ("configure", configure::Configure::settings()),
         ("probe", probe::Probe::settings()),
@@ -99,8 +109,9 @@ pub fn all_settings() -> Vec<&'static Setting> {
 }
 
 pub fn main() -> ExitCode {
+    let _flush = logging::FlushAtExit;
     let Err(error) = execute(Cli::parse().command) else { return ExitCode::SUCCESS };
-    eprintln!("spdk-agent: {}", output::describe(&error));
+    logging::print_error(&format!("spdk-agent: {}", output::describe(&error)));
     ExitCode::from(if error.is::<BadSettings>() || error.is::<BadUsage>() { 2 } else { 1 })
 }
 
@@ -112,9 +123,13 @@ struct BadUsage(String);
 fn execute(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
+        if command.is_daemon() {
+            logging::never_block().context("cannot start the log")?;
+            signals::log_unused();
+        }
         match command {
-            Command::Run(flags) => flags.resolve()?.execute().await,
-            Command::Proxy(flags) => flags.resolve()?.execute().await,
+            Command::Run(flags) => flags.resolve(&all_settings())?.execute().await,
+            Command::Proxy(flags) => flags.resolve(&all_settings())?.execute().await,
             Command::Demo(command) => command.execute().await,
             Command::Configure(command) => command.execute().await,
             Command::Probe(command) => command.execute().await,

@@ -5,8 +5,8 @@ use clap::builder::PossibleValuesParser;
 use probes::capabilities::{self, Report};
 
 use super::output::{print, print_json, table};
-use crate::host::HostSettings;
-use crate::settings::{Flags, Setting, Settings};
+use crate::base::folders::HostSettings;
+use crate::base::settings::{Flags, Setting, Settings};
 
 #[derive(clap::Args)]
 pub struct Probe {
@@ -31,12 +31,12 @@ impl Probe {
 
     pub async fn execute(self) -> anyhow::Result<()> {
         let Self { json, load, require, settings } = self;
-        let host = settings.resolve()?.host;
+        let host = settings.resolve(&super::all_settings())?.host;
         if load && !host.is_live() {
             let root = host.root().display();
             eprintln!("spdk-agent: loading nothing, since {root} is a folder of plain files");
         }
-        let probe = move || crate::capabilities::probe(&host, load);
+        let probe = move || crate::host::capabilities::probe(&host, load);
         let report = tokio::task::spawn_blocking(probe).await?;
         if json { print_json(&report) } else { print(render(&report)) }?;
 

@@ -1,10 +1,10 @@
 //! `spdk-agent proxy`
 
+use crate::api::ops::OPS_PORT;
 use crate::app::{App, AppSettings};
+use crate::base::settings::{Setting, Settings, Sources};
 use crate::daemon::{self, DaemonSettings};
 use crate::instances::StaticInstances;
-use crate::ops::OPS_PORT;
-use crate::settings::{Setting, Settings, Sources};
 
 /// Several proxies share a host, so none has an ops port unless asked.
 const OPTIONAL_OPS_PORT: Setting = Setting { default: None, ..OPS_PORT };
@@ -27,9 +27,12 @@ impl Settings for DropInSettings {
 
 impl DropInSettings {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let start = |ports| {
+        let start = |ports, change_lock| {
             let settings = self.app.clone();
-            async { App::start(settings, ports) }
+            async {
+                let app = App::start(settings, ports, change_lock)?;
+                app.announce().map(|()| app)
+            }
         };
         daemon::run(self.daemon, None, start).await
     }

@@ -15,12 +15,13 @@ use tokio::time::timeout;
 
 use super::BadUsage;
 use super::output::print_json;
-use crate::http::Problem;
-use crate::http::client::{Connection, Url};
-use crate::instances::{Credentials, LISTEN, RPC_PORT, SPDK_SOCKET, SocketPath};
-use crate::proxy::TIMEOUT;
-use crate::settings::{Flags, Port, Setting, Settings, Sources};
-use crate::tls::ClientTls;
+use crate::api::proxy::TIMEOUT;
+use crate::base::folders::SocketPath;
+use crate::base::http::Problem;
+use crate::base::http::client::{Connection, Url};
+use crate::base::settings::{Flags, Port, Setting, Settings, Sources};
+use crate::base::tls::ClientTls;
+use crate::instances::{Credentials, InstanceEntry, LISTEN, PASSWORD, RPC_PORT, SPDK_SOCKET};
 
 const URL: Setting = Setting::value(
     "url",
@@ -61,16 +62,34 @@ impl Settings for RpcSettings {
             sources.complain("give --spdk-socket or --url, not both");
         }
         let (socket, url) = (sources.optional(&SPDK_SOCKET), sources.optional::<Url>(&URL));
-        let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&RPC_PORT).get());
         let (credentials, tls) = (Credentials::read(sources, false), ClientTls::read(sources));
+        let has_port = sources.find(&RPC_PORT).is_some();
+        let (listen, port) = (sources.get(&LISTEN), sources.get::<Port>(&RPC_PORT).get());
+        let entries = InstanceEntry::all(sources);
         // A flag must win over a variable that names another instance.
-        let target = match socket.filter(|_| socket_flag || (url.is_none() && !port_flag)) {
-            Some(SocketPath(socket)) => Target::Socket(socket),
-            None => Target::Agent {
-                url: url.unwrap_or_else(|| Url::local(tls.scheme(), address)),
-                credentials,
-                tls,
-            },
+        let socket = socket.filter(|_| socket_flag || (url.is_none() && !port_flag));
+        let entry_at = |port| entries.iter().find(|it| it.port.map(Port::get) == Some(port));
+        let target = match (socket, url) {
+            (Some(SocketPath(socket)), _) => Target::Socket(socket),
+            (None, Some(url)) => {
+                // A URL may lead to another worker, so here variables win over the file's entry.
+                let own = entry_at(url.port()).and_then(|entry| entry.credentials.clone());
+                let is_overridden = credentials.is_some() && sources.is_overridden(&PASSWORD);
+                let credentials = own.filter(|_| !is_overridden).or(credentials);
+                Target::Agent { url, credentials, tls }
+            }
+            (None, None) => {
+                let entry = match (entry_at(port), &entries[..]) {
+                    (None, [only]) if !has_port => Some(only),
+                    (entry, _) => entry,
+                };
+                let address = SocketAddr::new(
+                    entry.and_then(|entry| entry.listen).unwrap_or(listen),
+                    entry.and_then(|entry| entry.port).map_or(port, Port::get),
+                );
+                let credentials = entry.and_then(|it| it.credentials.clone()).or(credentials);
+                Target::Agent { url: Url::local(tls.scheme(), address), credentials, tls }
+            }
         };
         Self { target, timeout: sources.get(&TIMEOUT) }
     }
@@ -78,7 +97,7 @@ impl Settings for RpcSettings {
 
 impl Rpc {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let RpcSettings { target, timeout } = self.settings.resolve()?;
+        let RpcSettings { target, timeout } = self.settings.resolve(&super::all_settings())?;
         let params = self.params.map(read_params).transpose()?;
         let request = Request::new(&self.method, params.as_deref())
             .map_err(|error| BadUsage(error.to_string()))?;

@@ -6,7 +6,7 @@ use anyhow::Context;
 use spdk_client::sim::{Flavor, Options, Simulator};
 
 use super::output::print;
-use crate::signals::StopSignals;
+use crate::daemon::signals::StopSignals;
 
 #[derive(clap::Args)]
 pub struct RunSimulator {

@@ -3,9 +3,9 @@
 use anyhow::bail;
 
 use super::output::{print, print_json, table};
-use crate::host::HostSettings;
-use crate::settings::{Flags, Setting, Settings};
-use crate::slots::{Config, Report, Slot, Store, cpus};
+use crate::base::folders::HostSettings;
+use crate::base::settings::{Flags, Setting, Settings};
+use crate::host::slots::{Config, Report, Slot, Store, cpus};
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if the config is invalid, or the host no longer fits it.")]
@@ -23,7 +23,7 @@ impl Slots {
     }
 
     pub async fn execute(self) -> anyhow::Result<()> {
-        let HostSettings { host, state_dir, .. } = self.settings.resolve()?;
+        let HostSettings { host, state_dir, .. } = self.settings.resolve(&super::all_settings())?;
         let store = Store::new(state_dir);
         let path = store.path();
         let report = tokio::task::spawn_blocking(move || Report::read(&host, &store)).await?;

@@ -6,11 +6,11 @@ use anyhow::Context;
 use spdk_client::Stage;
 
 use super::output::{print, print_json, table};
-use crate::http::client::Url;
-use crate::instances::LISTEN;
-use crate::ops::OPS_PORT;
-use crate::settings::{Flags, Port, Setting, Settings, Sources};
-use crate::status::{self, InstanceStatus, Status};
+use crate::api::ops::OPS_PORT;
+use crate::api::ops::status::{self, InstanceStatus, Status};
+use crate::base::http::client::Url;
+use crate::base::settings::{Flags, Port, Setting, Settings, Sources};
+use crate::instances::{LISTEN, UnreadableRecord};
 
 const OPS_URL: Setting = Setting::value(
     "ops-url",
@@ -41,7 +41,7 @@ impl Settings for StatusSettings {
 
 impl ShowStatus {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let url = self.settings.resolve()?.url;
+        let url = self.settings.resolve(&super::all_settings())?.url;
         let body = status::fetch(&url).await?;
         let not_status = || format!("{url} is not an agent's ops port");
         if self.json {
@@ -55,12 +55,21 @@ impl ShowStatus {
 
 fn render(status: &Status) -> String {
     let instances = &status.instances;
-    if instances.is_empty() {
-        return format!("spdk-agent {} has no instances.", status.version);
-    }
-    let sections =
-        [Some(instance_table(instances)), call_table(instances), failure_table(instances)];
+    let summary = if instances.is_empty() {
+        format!("spdk-agent {} has no instances.", status.version)
+    } else {
+        instance_table(instances)
+    };
+    let unreadable = unreadable_table(&status.unreadable_records);
+    let sections = [Some(summary), unreadable, call_table(instances), failure_table(instances)];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+fn unreadable_table(records: &[UnreadableRecord]) -> Option<String> {
+    let rows = records.iter().map(|it| [it.path.display().to_string(), it.error.clone()]);
+    let table = table(["RECORD", "PROBLEM"], rows);
+    (!records.is_empty())
+        .then(|| format!("Instances that are not served until their next start\n{table}"))
 }
 
 fn instance_table(instances: &[InstanceStatus]) -> String {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::k8s::names::NodeName;
-use crate::settings::Parse;
+use crate::base::settings::Parse;
+use crate::k8s::client::names::NodeName;
 
 const MAX_WORD: usize = 63;
 

@@ -16,9 +16,9 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
-use crate::k8s::connection::Connection;
-use crate::k8s::request::{Failure, REQUEST_TIMEOUT, Retry};
-use crate::settings::Parse;
+use crate::base::settings::Parse;
+use crate::k8s::client::connection::Connection;
+use crate::k8s::client::request::{Failure, REQUEST_TIMEOUT, Retry};
 
 const LEASE_NAME: &str = "spdk-agent-controller";
 const READS_PER_TRUST_TIME: u32 = 4;

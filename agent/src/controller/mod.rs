@@ -16,19 +16,21 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use tracing::Instrument;
+
 use self::agents::AgentSettings;
 use self::leader::{Election, LeaseDuration};
-use self::ops::{Board, Ops};
+use self::ops::{Ops, SharedStatus};
 use self::remediation::RemediationSettings;
 use self::reporter::Reporter;
-use crate::http::{HttpLimits, Ports, Server};
+use crate::api::ops::OPS_PORT;
+use crate::base::http::{HttpLimits, Ports, Server};
+use crate::base::logging::LogSettings;
+use crate::base::settings::{Port, Setting, Settings, Sources};
+use crate::daemon::signals::StopSignals;
 use crate::instances::LISTEN;
-use crate::k8s::connection::{Connection, ConnectionSettings};
-use crate::k8s::events::Events;
-use crate::logging::LogSettings;
-use crate::ops::OPS_PORT;
-use crate::settings::{Port, Setting, Settings, Sources};
-use crate::signals::StopSignals;
+use crate::k8s::client::connection::{Connection, ConnectionSettings};
+use crate::k8s::publish::events::Events;
 
 const LEASE_DURATION: Setting = Setting::value(
     "leader-lease-duration",
@@ -44,7 +46,7 @@ const RESCAN_INTERVAL: Setting = Setting::value(
 .default("60");
 
 pub struct ControllerSettings {
-    /// `None` after a complaint.
+    /// `None` after an error.
     connection: Option<Connection>,
     ops_address: SocketAddr,
     lease_duration: LeaseDuration,
@@ -74,11 +76,11 @@ impl Settings for ControllerSettings {
 }
 
 /// What the work of one term as leader has to hand.
-struct Term<'a> {
+struct Leadership<'a> {
     connection: &'a Connection,
     rescan_interval: Duration,
     reporter: Reporter,
-    board: &'a Board,
+    status: &'a SharedStatus,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -86,23 +88,24 @@ pub async fn run(settings: ControllerSettings) -> anyhow::Result<()> {
     let connection = settings.connection.context("there are no Kubernetes credentials")?;
     settings.log.install();
     let mut signals = StopSignals::catch()?;
-    let (board, ports) = (Board::default(), Ports::default());
-    let server = Server { handler: Ops::new(&board), limits: settings.limits, tls: None };
+    let (status, ports) = (SharedStatus::default(), Ports::default());
+    let server = Server { handler: Ops::new(&status), limits: settings.limits, tls: None };
     ports.open("ops", settings.ops_address, &Arc::new(server))?;
 
     let election = Election::new(&connection, settings.lease_duration);
     let events = Events::new(connection.client.clone(), election.identity());
     let lead = async || {
-        let _shown = board.lead();
-        let term = Term {
+        let _shown = status.lead();
+        let leadership = Leadership {
             connection: &connection,
             rescan_interval: settings.rescan_interval,
-            reporter: Reporter::new(events.clone(), board.clone()),
-            board: &board,
+            reporter: Reporter::new(events.clone(), status.clone()),
+            status: &status,
         };
+        let agents = agents::run(&leadership, &settings.agents);
         tokio::select! {
-            never = agents::run(&term, &settings.agents) => never,
-            never = remediation::run(&term, &settings.remediation) => never,
+            never = agents.instrument(tracing::info_span!("agents")) => never,
+            never = remediation::run(&leadership, &settings.remediation) => never,
         }
     };
     tokio::select! {

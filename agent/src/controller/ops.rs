@@ -8,9 +8,9 @@ use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::ConstCounter;
 
-use crate::http::{self, Handler, HangUp, Peer, Request, Response};
-use crate::metrics::{Metrics, Scrape, Source};
-use crate::ops::verdict;
+use crate::api::ops::{liveness, verdict};
+use crate::base::http::{self, Handler, HangUp, Peer, Request, Response};
+use crate::base::metrics::{Metrics, Scrape, Source};
 
 /// What the leader has found. A standby knows none of it.
 #[derive(Debug, Clone, Default)]
@@ -32,12 +32,12 @@ struct Figures {
     events: BTreeMap<String, u64>,
 }
 
-/// Where the work posts what the ops port shows. Clones share it.
+/// What the leader has found, for the ops port to show. Clones share it.
 #[derive(Clone, Default)]
-pub struct Board(Arc<Mutex<Figures>>);
+pub struct SharedStatus(Arc<Mutex<Figures>>);
 
 /// Shows us as the leader until it is dropped.
-pub struct Leading<'a>(&'a Board);
+pub struct Leading<'a>(&'a SharedStatus);
 
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
@@ -45,7 +45,7 @@ impl Drop for Leading<'_> {
     }
 }
 
-impl Board {
+impl SharedStatus {
     pub fn lead(&self) -> Leading<'_> {
         self.0.lock().findings = Some(Findings::default());
         Leading(self)
@@ -72,7 +72,7 @@ impl Board {
     }
 }
 
-impl Source for Board {
+impl Source for SharedStatus {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
         let Figures { findings, events } = self.0.lock().clone();
         scrape.gauges(
@@ -115,15 +115,15 @@ impl Source for Board {
 }
 
 pub struct Ops {
-    board: Board,
+    status: SharedStatus,
     metrics: Metrics,
 }
 
 impl Ops {
-    pub fn new(board: &Board) -> Self {
+    pub fn new(status: &SharedStatus) -> Self {
         let metrics = Metrics::default();
-        metrics.add(Arc::new(board.clone()));
-        Self { board: board.clone(), metrics }
+        metrics.add(Arc::new(status.clone()));
+        Self { status: status.clone(), metrics }
     }
 }
 
@@ -132,8 +132,8 @@ impl Handler for Ops {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         Ok(match request.uri().path().trim_end_matches('/') {
             _ if !is_read => http::text(StatusCode::METHOD_NOT_ALLOWED, "this port takes only GET"),
-            "/livez" => verdict(Ok(())),
-            "/readyz" => verdict(self.board.readiness()),
+            "/livez" => liveness(),
+            "/readyz" => verdict(self.status.readiness()),
             "/metrics" => self.metrics.page(),
             _ => http::text(StatusCode::NOT_FOUND, "try /livez, /readyz or /metrics"),
         })

@@ -7,41 +7,42 @@ use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Every changing operation passes through, and a handover waits until none is inside.
+/// Every changing operation holds it shared, and a handover holds it exclusively.
 #[derive(Debug, Clone, Default)]
-pub struct Gate(Arc<RwLock<HandedOver>>);
+pub struct ChangeLock(Arc<RwLock<HandedOver>>);
 
 #[derive(Debug, Default)]
 struct HandedOver(bool);
 
 /// Holds a handover off until it is dropped.
 #[must_use]
-pub struct Pass {
-    _inside: OwnedRwLockReadGuard<HandedOver>,
+pub struct ChangeGuard {
+    _shared: OwnedRwLockReadGuard<HandedOver>,
 }
 
 /// Holds operations off until it is dropped.
-pub(super) struct Barrier(OwnedRwLockWriteGuard<HandedOver>);
+pub(super) struct ExclusiveGuard(OwnedRwLockWriteGuard<HandedOver>);
 
-impl Gate {
+impl ChangeLock {
     /// `None` once another agent is in charge: the caller should ask again, on a new connection.
-    pub async fn enter(&self) -> Option<Pass> {
+    pub async fn enter(&self) -> Option<ChangeGuard> {
         let state = Arc::clone(&self.0).read_owned().await;
-        (!state.0).then_some(Pass { _inside: state })
+        (!state.0).then_some(ChangeGuard { _shared: state })
     }
 
     /// Polls, because a waiting writer would hold new operations up behind a long format.
-    pub(super) async fn until_quiet(&self) -> Barrier {
+    pub(super) async fn exclusive(&self) -> ExclusiveGuard {
         loop {
             if let Ok(state) = Arc::clone(&self.0).try_write_owned() {
-                return Barrier(state);
+                return ExclusiveGuard(state);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-impl Barrier {
+impl ExclusiveGuard {
+    /// Turns all later operations away.
     pub fn close_for_good(mut self) {
         self.0.0 = true;
     }

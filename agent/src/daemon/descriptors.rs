@@ -8,7 +8,7 @@ use socket2::Socket;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
-use crate::sys;
+use crate::base::sys;
 
 /// The most that Linux takes in one message.
 const MAX_DESCRIPTORS: usize = 253;

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! new agent                  agent in charge
-//!   TAKE_OVER  ───────────▶  waits until no changing operation is under way
+//!   TAKE_OVER  ───────────▶  waits until no changing operation is in flight
 //!              ◀───────────  SOCKETS, with the descriptors attached
 //!   starts; both accept
 //!   SERVING    ───────────▶  stops accepting, and keeps its copies
@@ -28,8 +28,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::descriptors;
-use crate::app::App;
-use crate::http::Inherited;
+use super::generation::Generation;
+use crate::base::http::Inherited;
 
 const TAKE_OVER: u8 = b'T';
 const SOCKETS: u8 = b'S';
@@ -48,15 +48,15 @@ pub struct Rendezvous {
 }
 
 /// The right to take charge. No other agent can claim it until this is confirmed or dropped.
-pub(super) struct Claim {
+pub(super) struct Takeover {
     pub sockets: Vec<Inherited>,
     predecessor: Option<UnixStream>,
     rendezvous: Rendezvous,
     _lock: File,
 }
 
-/// Being in charge. Dropping it lets the agents that stand by know.
-pub(super) struct Office {
+/// The agent in charge. Dropping it lets the agents that stand by know.
+pub(super) struct Incumbent {
     listener: UnixListener,
     standing_by: Vec<UnixStream>,
 }
@@ -89,7 +89,7 @@ impl Rendezvous {
     }
 
     /// Gets the sockets of the agent in charge, if there is one.
-    pub(super) async fn take_over(&self) -> anyhow::Result<Claim> {
+    pub(super) async fn take_over(&self) -> anyhow::Result<Takeover> {
         loop {
             let mut claim = self.claim().await?;
             let Some(link) = &mut claim.predecessor else { return Ok(claim) };
@@ -106,7 +106,7 @@ impl Rendezvous {
     }
 
     /// Waits until no agent is in charge.
-    pub(super) async fn stand_by(&self, mut link: UnixStream) -> anyhow::Result<Claim> {
+    pub(super) async fn stand_by(&self, mut link: UnixStream) -> anyhow::Result<Takeover> {
         loop {
             while link.read_u8().await.is_ok() {}
             let mut claim = self.claim().await?;
@@ -116,7 +116,7 @@ impl Rendezvous {
         }
     }
 
-    async fn claim(&self) -> anyhow::Result<Claim> {
+    async fn claim(&self) -> anyhow::Result<Takeover> {
         let failed = || format!("cannot use {}", self.socket.display());
         let lock = self.lock_file().with_context(failed)?;
         while let Err(error) = lock.try_lock() {
@@ -131,7 +131,7 @@ impl Rendezvous {
             }
             connected => Some(connected.and_then(of_our_user).with_context(failed)?),
         };
-        Ok(Claim { sockets: Vec::new(), predecessor, rendezvous: self.clone(), _lock: lock })
+        Ok(Takeover { sockets: Vec::new(), predecessor, rendezvous: self.clone(), _lock: lock })
     }
 
     fn lock_file(&self) -> io::Result<File> {
@@ -153,9 +153,9 @@ impl Rendezvous {
     }
 }
 
-impl Claim {
+impl Takeover {
     /// Takes charge, now that we serve.
-    pub async fn confirm(mut self) -> anyhow::Result<Office> {
+    pub async fn confirm(mut self) -> anyhow::Result<Incumbent> {
         if let Some(link) = &mut self.predecessor
             && link.write_u8(SERVING).await.is_err()
         {
@@ -165,34 +165,38 @@ impl Claim {
         let socket = self.rendezvous.socket.display();
         let listener =
             self.rendezvous.listen().with_context(|| format!("cannot listen on {socket}"))?;
-        Ok(Office { listener, standing_by: self.predecessor.into_iter().collect() })
+        Ok(Incumbent { listener, standing_by: self.predecessor.into_iter().collect() })
     }
 }
 
-impl Office {
+impl Incumbent {
     /// Returns once a new agent serves on our sockets, or with `None` after `stopping`.
     ///
     /// Even then a handover that has begun is seen through, and no other agent
-    /// gets the office while a changing operation of ours is under way.
-    pub async fn hold(mut self, app: &App, stopping: &CancellationToken) -> Option<Successor> {
+    /// takes charge while a changing operation of ours is in flight.
+    pub async fn await_successor(
+        mut self,
+        generation: &Generation,
+        stopping: &CancellationToken,
+    ) -> Option<Successor> {
         loop {
             let resigning = async {
                 stopping.cancelled().await;
-                app.gate.until_quiet().await
+                generation.change_lock.exclusive().await
             };
-            let visitor = tokio::select! {
+            let peer = tokio::select! {
                 biased;
-                visitor = self.listener.accept() => visitor.map(|(link, _)| link),
-                barrier = resigning => match self.waiting_visitor() {
+                peer = self.listener.accept() => peer.map(|(link, _)| link),
+                exclusive = resigning => match self.waiting_peer() {
                     Ok(link) => Ok(link),
                     Err(_) => {
-                        app.stop();
-                        barrier.close_for_good();
+                        generation.stop();
+                        exclusive.close_for_good();
                         return None;
                     }
                 },
             };
-            match async { self.receive(visitor?, app).await }.await {
+            match async { self.receive(peer?, generation).await }.await {
                 Ok(None) => {}
                 Ok(successor) => return successor,
                 Err(error) => {
@@ -204,24 +208,28 @@ impl Office {
     }
 
     /// Asks the kernel, since the runtime may learn of a signal before an earlier connection.
-    fn waiting_visitor(&self) -> io::Result<UnixStream> {
+    fn waiting_peer(&self) -> io::Result<UnixStream> {
         let (link, _) = SockRef::from(&self.listener).accept()?;
         link.set_nonblocking(true)?;
         UnixStream::from_std(link.into())
     }
 
-    async fn receive(&mut self, visitor: UnixStream, app: &App) -> io::Result<Option<Successor>> {
-        let mut link = of_our_user(visitor)?;
+    async fn receive(
+        &mut self,
+        peer: UnixStream,
+        generation: &Generation,
+    ) -> io::Result<Option<Successor>> {
+        let mut link = of_our_user(peer)?;
         match timeout(GREETING_TIMEOUT, link.read_u8()).await?? {
             FOLLOW => self.standing_by.push(link),
             TAKE_OVER => {
-                let barrier = app.gate.until_quiet().await;
-                let sockets = app.ports.share()?;
+                let exclusive = generation.change_lock.exclusive().await;
+                let sockets = generation.ports.share()?;
                 descriptors::send(&link, SOCKETS, &sockets).await?;
                 if timeout(START_TIMEOUT, link.read_u8()).await?? == SERVING {
-                    // We accept no more before the gate turns callers away, or they could come back to us.
-                    app.retire();
-                    barrier.close_for_good();
+                    // We accept no more before the lock turns callers away, or they could come back to us.
+                    generation.retire();
+                    exclusive.close_for_good();
                     return Ok(Some(Successor { link, kept: served(sockets) }));
                 }
             }
@@ -250,24 +258,19 @@ mod tests {
     use std::io::Write;
 
     use super::*;
-    use crate::app::AppSettings;
-    use crate::http::Ports;
-    use crate::instances::StaticInstances;
-    use crate::settings::Sources;
+    use crate::daemon::liveness::Liveness;
 
     #[tokio::test]
     async fn a_successor_that_the_runtime_has_not_noticed_yet_is_served_before_a_stop() {
         let folder = tempfile::tempdir().unwrap();
         let rendezvous = Rendezvous::new(folder.path(), ([127, 0, 0, 1], 9422).into());
-        let office = rendezvous.take_over().await.unwrap().confirm().await.unwrap();
-        let instances = StaticInstances { specs: Vec::new(), warnings: Vec::new() };
-        let settings = AppSettings::read(&mut Sources::default(), instances, None);
-        let app = App::start(settings, Ports::default()).unwrap();
+        let incumbent = rendezvous.take_over().await.unwrap().confirm().await.unwrap();
+        let generation = Generation::new(Vec::new(), &Liveness::default()).unwrap();
 
         let mut successor = std::os::unix::net::UnixStream::connect(&rendezvous.socket).unwrap();
         successor.write_all(&[TAKE_OVER, SERVING]).unwrap();
         let stopping = CancellationToken::new();
         stopping.cancel();
-        assert!(office.hold(&app, &stopping).await.is_some());
+        assert!(incumbent.await_successor(&generation, &stopping).await.is_some());
     }
 }

@@ -1,33 +1,36 @@
 //! The life of the process: serve, hand over, stand by, serve again, stop.
 
+mod change_lock;
 mod descriptors;
-mod gate;
+mod generation;
 mod handover;
+mod liveness;
 pub mod own_health;
-pub mod systemd;
-mod term;
+pub mod signals;
+mod systemd;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-pub use gate::Gate;
+pub use change_lock::ChangeLock;
+use generation::Generation;
+pub use generation::{Service, Start};
 pub use handover::Rendezvous;
 use handover::Successor;
+use liveness::Liveness;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use term::{Pulse, Term};
+use signals::StopSignals;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::app::App;
-use crate::health::Readiness;
-use crate::http::{Inherited, Ports};
-use crate::logging::LogSettings;
-use crate::settings::{Setting, Settings, Sources};
-use crate::signals::StopSignals;
-use crate::sys;
+use crate::base::health::Readiness;
+use crate::base::http::Inherited;
+use crate::base::logging::LogSettings;
+use crate::base::settings::{Setting, Settings, Sources};
+use crate::base::{sys, tasks};
 
 const SHUTDOWN_TIMEOUT: Setting =
     Setting::value("shutdown-timeout", "TIME", "How long SIGTERM waits for the calls in flight")
@@ -51,15 +54,6 @@ impl Settings for DaemonSettings {
     }
 }
 
-/// Builds the [`App`] of a term, on the ports that it inherits.
-pub trait Start: Fn(Ports) -> Self::Starting {
-    type Starting: Future<Output = anyhow::Result<App>> + Send + 'static;
-}
-
-impl<F: Fn(Ports) -> T, T: Future<Output = anyhow::Result<App>> + Send + 'static> Start for F {
-    type Starting = T;
-}
-
 /// Serves until SIGTERM or SIGINT, then finishes the calls in flight.
 ///
 /// With a `rendezvous` it takes over from the agent that it finds there, and later hands over in turn.
@@ -74,9 +68,9 @@ pub async fn run(
     manage_resources();
     let mut daemon = Daemon::default();
     daemon.readiness.set(Err("starting"));
-    tokio::spawn(systemd::feed_watchdog(daemon.pulse.clone()));
+    tasks::spawn_finite("watchdog", systemd::feed_watchdog(daemon.liveness.clone()));
     if let Some(socket) = &settings.health_socket {
-        own_health::serve(socket, daemon.readiness.clone(), daemon.pulse.clone())?;
+        own_health::serve(socket, daemon.readiness.clone(), daemon.liveness.clone())?;
     }
 
     let stopping = daemon.stopping.clone();
@@ -104,10 +98,10 @@ pub async fn run(
 struct Daemon {
     /// Of this process, whichever agent answers on the ports.
     readiness: Readiness,
-    pulse: Pulse,
+    liveness: Liveness,
     stopping: CancellationToken,
-    term: Option<Term>,
-    /// Terms that are over, but still have requests to answer.
+    generation: Option<Generation>,
+    /// Generations that are over, but still have requests to answer.
     draining: JoinSet<()>,
 }
 
@@ -120,21 +114,22 @@ impl Daemon {
     ) -> anyhow::Result<()> {
         let (mut sockets, stopping) = (systemd::inherited_sockets(), self.stopping.clone());
         let Some(rendezvous) = rendezvous else {
-            self.begin_term(sockets, &start).await?.ports.close_unclaimed();
+            self.begin_generation(sockets, &start).await?.ports.close_unclaimed();
             stopping.cancelled().await;
             return Ok(());
         };
         let mut next_claim = stopping.run_until_cancelled(rendezvous.take_over()).await;
         while let Some(mut claim) = next_claim.transpose()? {
             sockets.append(&mut claim.sockets);
-            let app = self.begin_term(sockets, &start).await?;
-            let office = claim.confirm().await?;
-            app.ports.close_unclaimed();
-            let Some(Successor { link, kept }) = office.hold(&app, &stopping).await else { break };
+            let generation = self.begin_generation(sockets, &start).await?;
+            let incumbent = claim.confirm().await?;
+            generation.ports.close_unclaimed();
+            let successor = incumbent.await_successor(generation, &stopping).await;
+            let Some(Successor { link, kept }) = successor else { break };
 
             // If we exited, the kubelet would restart us, and we would take the ports back.
             tracing::info!("handed over to a new agent; standing by until terminated");
-            self.draining.extend(self.term.take().map(Term::drain));
+            self.draining.extend(self.generation.take().map(Generation::drain));
             next_claim = stopping.run_until_cancelled(rendezvous.stand_by(link)).await;
             if next_claim.is_some() {
                 tracing::warn!("the new agent is gone; serving again");
@@ -144,27 +139,25 @@ impl Daemon {
         Ok(())
     }
 
-    async fn begin_term(
+    async fn begin_generation(
         &mut self,
         sockets: Vec<Inherited>,
         start: &impl Start,
-    ) -> anyhow::Result<App> {
-        let ports = Ports::new(sockets);
-        let app =
-            self.term.insert(Term::new(ports.clone(), &self.pulse)?).start(start(ports)).await?;
+    ) -> anyhow::Result<&Generation> {
+        let generation = self.generation.insert(Generation::new(sockets, &self.liveness)?);
+        generation.start(start).await?;
         self.readiness.set(Ok(()));
         systemd::report_ready();
-        sys::unmap_program_pages();
-        Ok(app)
+        Ok(generation)
     }
 
     async fn stop(&mut self) {
         self.stopping.cancel();
         self.readiness.set(Err("shutting down"));
         systemd::report_stopping();
-        if let Some(term) = self.term.take() {
-            term.stop();
-            self.draining.spawn(term.drain());
+        if let Some(generation) = self.generation.take() {
+            generation.stop();
+            self.draining.spawn(generation.drain());
         }
         while self.draining.join_next().await.is_some() {}
     }
@@ -182,7 +175,7 @@ fn manage_resources() {
         tracing::warn!(%error, "cannot turn transparent huge pages off");
     }
     sys::tune_allocator();
-    tokio::spawn(async {
+    tasks::spawn("heap trimmer", async {
         loop {
             tokio::time::sleep(TRIM_INTERVAL).await;
             sys::trim_heap();

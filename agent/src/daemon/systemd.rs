@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use sd_notify::NotifyState;
 use socket2::Socket;
 
-use super::term::Pulse;
-use crate::http::Inherited;
-use crate::sys;
+use super::liveness::Liveness;
+use crate::base::http::Inherited;
+use crate::base::sys;
 
 /// The name of our sockets in the descriptor store.
 const STORED: &str = "served";
@@ -26,7 +26,7 @@ pub(super) fn inherited_sockets() -> Vec<Inherited> {
 }
 
 /// Has systemd keep a port open across a restart or a crash. It lets go when we shut the socket down.
-pub fn store(socket: &Socket) {
+pub(super) fn store(socket: &Socket) {
     if let Err(error) = sd_notify::notify_with_fds(
         &[NotifyState::FdStore, NotifyState::FdName(STORED)],
         &[socket.as_fd()],
@@ -43,10 +43,11 @@ pub(super) fn report_stopping() {
     notify(NotifyState::Stopping);
 }
 
-pub(super) async fn feed_watchdog(pulse: Pulse) {
+pub(super) async fn feed_watchdog(liveness: Liveness) {
     while let Some(patience) = sd_notify::watchdog_enabled() {
-        pulse.feel().await;
-        notify(NotifyState::Watchdog);
+        if liveness.check().await.is_ok() {
+            notify(NotifyState::Watchdog);
+        }
         tokio::time::sleep(patience / 3).await;
     }
 }

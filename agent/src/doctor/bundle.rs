@@ -9,8 +9,8 @@ use probes::usage::Usage;
 use probes::{Host, block, nvme};
 
 use super::Finding;
-use crate::files;
-use crate::host::HostSettings;
+use crate::base::files;
+use crate::base::folders::HostSettings;
 
 /// Where the bundle keeps the slots, for `--state-dir`.
 pub const STATE_FOLDER: &str = "state";
@@ -63,7 +63,12 @@ fn read_inventory(host: &Host) {
 
 fn copy_slots(from: &Path, to: &Path) -> std::io::Result<()> {
     std::fs::create_dir(to)?;
-    for entry in from.read_dir().into_iter().flatten().flatten() {
+    let entries = match from.read_dir() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+        entries => entries?,
+    };
+    for entry in entries {
+        let entry = entry?;
         if entry.file_name().to_string_lossy().starts_with(SLOT_FILES)
             && entry.file_type()?.is_file()
         {

@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 
 use super::finding::{Check, Finding};
-use crate::tls::ServerTlsSettings;
+use crate::base::tls::ServerTlsSettings;
 
 const CERTIFICATES: Check = Check("certificates");
 

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use super::DoctorSettings;
 use super::finding::{Check, Finding, Level};
 use super::permissions::PERMISSIONS;
-use crate::k8s::Worker;
-use crate::k8s::inspect::{self, Permission, Record};
-use crate::k8s::names::DNS_UNPUBLISHED;
-use crate::k8s::request::Failure;
+use crate::k8s::client::Worker;
+use crate::k8s::client::names::DNS_UNPUBLISHED;
+use crate::k8s::client::request::Failure;
+use crate::k8s::publish::inspect::{self, Permission, PublishedSlice};
 
 const KUBERNETES: Check = Check("kubernetes");
 const DNS: Check = Check("dns");
@@ -106,7 +106,7 @@ async fn dns(
 
 async fn check_record(
     worker: &Worker,
-    record: &Record,
+    record: &PublishedSlice,
     addresses: &[IpAddr],
     name: &str,
     can_resolve: bool,

@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+pub(super) const SEE_THE_HOST: &str =
+    "run as root, with the host's /proc, /sys, /dev, /boot and /lib/modules under --host-root";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -21,6 +24,13 @@ pub struct Finding {
     pub summary: String,
     /// Present unless all is well.
     pub fix: Option<String>,
+}
+
+impl Finding {
+    /// Whether loading a module is all that it asks for.
+    pub fn is_of_modules(&self) -> bool {
+        self.check == super::hardware::MODULES.0
+    }
 }
 
 /// The name of a check, and the way to its findings.

@@ -1,20 +1,17 @@
 //! Modules, the IOMMU, hugepages, and the drives against the config.
 
 use probes::capabilities::{Report as Kernel, Verdict};
-use probes::memory::{Hugepages, Memory};
 use probes::modules::{LoadFailures, State};
 
-use super::finding::{Check, Finding, Level};
-use crate::host::HostSettings;
-use crate::slots::{Report, Store};
+use super::finding::{Check, Finding, Level, SEE_THE_HOST};
+use super::memory::{self, HUGEPAGES};
+use super::outlook::foresee;
+use crate::base::folders::HostSettings;
+use crate::host::slots::{Problem, Report, Store};
 
-const MODULES: Check = Check("modules");
-const IOMMU: Check = Check("iommu");
-const HUGEPAGES: Check = Check("hugepages");
-const DRIVES: Check = Check("drives");
-
-const SEE_THE_HOST: &str =
-    "run as root, with the host's /proc, /sys, /dev, /boot and /lib/modules under --host-root";
+pub(super) const MODULES: Check = Check("modules");
+pub(super) const IOMMU: Check = Check("iommu");
+pub(super) const DRIVES: Check = Check("drives");
 
 pub(super) fn examine(settings: &HostSettings, probe_only: bool) -> Vec<Finding> {
     let kernel = Kernel::read(&settings.host, &LoadFailures::default());
@@ -42,8 +39,16 @@ pub(super) fn examine(settings: &HostSettings, probe_only: bool) -> Vec<Finding>
         module("nbd", verdict("nbd"), "to partition drives", Level::Warning),
         iommu(verdict("iommu")),
     ]);
-    findings.extend(hugepages(verdict("hugepages"), &slots, Memory::read(&settings.host).ok()));
-    findings.extend(drives(&slots));
+    let outlook = match &slots.config {
+        Some(config) => foresee(settings, config, slots.inputs.as_ref()),
+        None => Vec::from_iter(memory::page_size(settings, Level::Warning)),
+    };
+    let objects = |check: Check| outlook.iter().any(|finding| finding.check == check.0);
+    findings.extend(hugepages(settings, verdict("hugepages"), &slots, objects(HUGEPAGES)));
+    findings.extend(drives(settings, &slots));
+    // A check does not both pass and fail. That of the modules has a line for each.
+    findings.retain(|it| it.level != Level::Ok || it.is_of_modules() || !objects(Check(it.check)));
+    findings.extend(outlook);
     findings
 }
 
@@ -73,7 +78,13 @@ fn iommu(verdict: &Verdict) -> Finding {
     }
 }
 
-fn hugepages(verdict: &Verdict, slots: &Report, memory: Option<Memory>) -> Vec<Finding> {
+/// How the pools stand today. That is beside the point if something hinders a reservation.
+fn hugepages(
+    settings: &HostSettings,
+    verdict: &Verdict,
+    slots: &Report,
+    is_hindered: bool,
+) -> Vec<Finding> {
     match verdict.capable {
         None => return vec![HUGEPAGES.unknown(&verdict.reason, SEE_THE_HOST)],
         Some(false) => {
@@ -82,41 +93,27 @@ fn hugepages(verdict: &Verdict, slots: &Report, memory: Option<Memory>) -> Vec<F
                 "boot a kernel that has 2 MiB hugepages (CONFIG_HUGETLBFS)",
             )];
         }
+        Some(true) if is_hindered => return Vec::new(),
         Some(true) if slots.hugepages.is_empty() => return vec![HUGEPAGES.ok(&verdict.reason)],
         Some(true) => {}
     }
-    let lacking: u64 =
-        slots.hugepages.iter().map(|pool| pool.needed.saturating_sub(pool.total)).sum();
-    let would_fit = memory.is_none_or(|memory| lacking * Hugepages::PAGE_SIZE <= memory.available);
+    let reserve = settings.command("devices reserve-hugepages");
     let findings = slots.hugepages.iter().map(|pool| {
         let summary = format!("socket {} needs {} pages, and has {}", pool.socket, pool.needed, pool.total);
-        match (pool.total >= pool.needed, would_fit) {
-            (true, _) => HUGEPAGES.ok(summary),
-            (false, true) => HUGEPAGES.warning(
+        match pool.total >= pool.needed {
+            true => HUGEPAGES.ok(summary),
+            false => HUGEPAGES.warning(
                 summary,
-                "the next start of an instance reserves them; hugepages=N on the kernel's command line is surer",
-            ),
-            (false, false) => HUGEPAGES.failure(
-                format!("{summary}; the available memory cannot hold the rest"),
-                "free some memory, or configure a smaller --max-lvol or --max-size",
+                format!("the next start of an instance reserves them; `{reserve}` does it now, before memory fragments"),
             ),
         }
     });
     findings.collect()
 }
 
-fn drives(slots: &Report) -> Vec<Finding> {
-    let problems = slots.problems.iter().map(|problem| {
-        let fix = match problem.reason {
-            "DriveMissing" | "DriveReplaced" => {
-                "put the drive back, or remove it in the control plane and run `spdk-agent configure` while no SPDK runs"
-            }
-            "ConfigEdited" => "adopt the edit with `spdk-agent configure --upgrade`, or undo it",
-            "ConfigUnreadable" => "run as root, with the agent's --state-dir",
-            _ => "run `spdk-agent configure` while no SPDK runs; it sets the old file aside",
-        };
-        DRIVES.failure(&problem.message, fix)
-    });
+fn drives(settings: &HostSettings, slots: &Report) -> Vec<Finding> {
+    let problems = (slots.problems.iter())
+        .map(|Problem { message, remedy, .. }| DRIVES.failure(message, remedy.advice(settings)));
     let findings: Vec<_> = problems
         .chain(slots.unknown.iter().map(|cause| DRIVES.unknown(cause, SEE_THE_HOST)))
         .collect();

@@ -5,8 +5,8 @@
 
 use super::DoctorSettings;
 use super::finding::{Check, Finding, Level};
-use crate::k8s::names::is_dns_label;
-use crate::k8s::node::first_segment;
+use crate::k8s::client::names::is_dns_label;
+use crate::k8s::client::node::first_segment;
 
 const HOSTNAME: Check = Check("hostname");
 

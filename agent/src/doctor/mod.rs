@@ -6,23 +6,28 @@ mod cluster;
 mod finding;
 mod hardware;
 mod hostname;
+mod memory;
+mod outlook;
 mod permissions;
+mod records;
 mod serving;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use finding::{Finding, Level};
+pub use outlook::foresee;
 
-use crate::host::HostSettings;
+use crate::api::node;
+use crate::api::ops::OPS_PORT;
+use crate::app::PROBE_ONLY;
+use crate::base::folders::HostSettings;
+use crate::base::settings::{CONFIG, Port, Settings, Sources};
+use crate::base::tls::ServerTlsSettings;
 use crate::instances::{LISTEN, StaticInstances};
-use crate::k8s::connection::ConnectionSettings;
-use crate::k8s::names::NodeName;
-use crate::k8s::node::{NODE_NAME, read_host};
-use crate::ops::OPS_PORT;
-use crate::settings::{CONFIG, Port, Settings, Sources};
-use crate::tls::ServerTlsSettings;
-use crate::{cli, node_api};
+use crate::k8s::client::connection::ConnectionSettings;
+use crate::k8s::client::names::NodeName;
+use crate::k8s::client::node::{NODE_NAME, read_host};
 
 /// The agent's own settings, as far as they say what to expect of this worker.
 pub struct DoctorSettings {
@@ -41,7 +46,7 @@ pub struct DoctorSettings {
 
 impl Settings for DoctorSettings {
     fn read(sources: &mut Sources) -> Self {
-        let probe_only = sources.get(&cli::PROBE_ONLY);
+        let probe_only = sources.get(&PROBE_ONLY);
         Self {
             host: HostSettings::read(sources),
             config_file: sources.optional(&CONFIG),
@@ -51,9 +56,9 @@ impl Settings for DoctorSettings {
                 sources.get(&LISTEN),
                 sources.get::<Port>(&OPS_PORT).get(),
             ),
-            node_api_address: node_api::read_address(sources).filter(|_| !probe_only),
+            node_api_address: node::read_address(sources).filter(|_| !probe_only),
             proxy_tls: ServerTlsSettings::read(sources),
-            node_api_tls: node_api::read_tls(sources),
+            node_api_tls: node::read_tls(sources),
             node_name: sources.optional(&NODE_NAME).map(|NodeName(name)| name),
             dns_host: read_host(sources),
             connection: ConnectionSettings::read(sources),
@@ -65,6 +70,9 @@ impl Settings for DoctorSettings {
 pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     let mut findings = hardware::examine(&settings.host, settings.probe_only);
     findings.extend(serving::examine(settings).await);
+    if !settings.probe_only {
+        findings.extend(records::examine(&settings.host.state_dir));
+    }
     findings.extend(permissions::examine(settings));
     findings.extend(hostname::examine(settings));
     let (in_cluster, names) = cluster::examine(settings).await;

@@ -7,6 +7,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::DoctorSettings;
 use super::finding::{Check, Finding};
+use crate::base::folders::shell_word;
 
 pub(super) const PERMISSIONS: Check = Check("permissions");
 
@@ -30,7 +31,8 @@ pub(super) fn examine(settings: &DoctorSettings) -> Vec<Finding> {
 
 fn writable(flag: &str, folder: &Path) -> Finding {
     // The agent makes a folder that is missing.
-    let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let is_missing = |folder: &Path| matches!(folder.try_exists(), Ok(false));
+    let nearest = folder.ancestors().find(|folder| !is_missing(folder)).unwrap_or(Path::new("."));
     match access(&nearest.join("."), AccessFlags::W_OK) {
         Ok(()) => PERMISSIONS.ok(format!("{} is writable", folder.display())),
         Err(error) => PERMISSIONS.failure(
@@ -41,15 +43,22 @@ fn writable(flag: &str, folder: &Path) -> Finding {
 }
 
 fn exposed_password(file: &Path) -> Option<Finding> {
-    let text = std::fs::read_to_string(file).ok()?;
+    let read = std::fs::read_to_string(file).and_then(|text| Ok((text, file.metadata()?.mode())));
+    let (text, mode) = match read {
+        Ok(read) => read,
+        Err(error) => {
+            let summary = format!("cannot read {}: {error}", file.display());
+            return Some(PERMISSIONS.unknown(summary, "run as root"));
+        }
+    };
     let has_password = text
         .lines()
         .any(|line| line.split('#').next().is_some_and(|line| line.contains("password")));
     let file_name = file.display();
-    (has_password && file.metadata().ok()?.mode() & 0o004 != 0).then(|| {
+    (has_password && mode & 0o004 != 0).then(|| {
         PERMISSIONS.warning(
             format!("every user can read the password in {file_name}"),
-            format!("`chmod 600 {file_name}`"),
+            format!("`chmod 600 {}`", shell_word(&file_name)),
         )
     })
 }

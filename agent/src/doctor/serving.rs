@@ -9,10 +9,10 @@ use spdk_client::{Client, Config};
 
 use super::DoctorSettings;
 use super::finding::{Check, Finding};
-use crate::http::Ports;
-use crate::http::client::Url;
+use crate::api::ops::status::{self, InstanceStatus, Status};
+use crate::base::http::Ports;
+use crate::base::http::client::Url;
 use crate::instances::State;
-use crate::status::{self, InstanceStatus, Status};
 
 const PORTS: Check = Check("ports");
 const SOCKETS: Check = Check("sockets");

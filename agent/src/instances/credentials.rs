@@ -5,11 +5,11 @@ use base64::prelude::BASE64_STANDARD;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
-use crate::settings::{Setting, Sources};
+use crate::base::settings::{Setting, Sources};
 
 const USERNAME: Setting =
     Setting::secret("rpc-username", "the user name that callers give").env(&["RPC_USERNAME"]);
-const PASSWORD: Setting =
+pub const PASSWORD: Setting =
     Setting::secret("rpc-password", "the password that callers give").env(&["RPC_PASSWORD"]);
 
 /// A user name and password, encoded as they travel.

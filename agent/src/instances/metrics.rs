@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use spdk_client::{MemoryBudget, Snapshot, Stage};
 
 use super::{Health, Instance, Instances, State};
-use crate::metrics::{Labels, Scrape, Source};
+use crate::base::metrics::{Labels, Scrape, Source};
 
 /// On the ops port, where a `port` label tells the instances apart.
 impl Source for Instances {
@@ -50,7 +50,7 @@ impl Subjects {
             "spdk_proxy_response_duration_seconds",
             "Time from sending a call to the end of SPDK's reply.",
             self.series(|instance| {
-                let tally = instance.record.tally();
+                let tally = instance.calls.tally();
                 let methods = tally.methods.iter();
                 methods
                     .map(|(name, method)| (label("method", name), method.response_time.clone()))
@@ -60,18 +60,18 @@ impl Subjects {
         scrape.family(
             "spdk_proxy_queue_duration_seconds",
             "Time that answered calls waited before they were sent.",
-            self.each(|instance| instance.record.queue_time.clone()),
+            self.each(|instance| instance.calls.queue_time.clone()),
         )?;
         scrape.family(
             "spdk_proxy_body_read_duration_seconds",
             "Time to read a request's body.",
-            self.each(|instance| instance.record.body_time.clone()),
+            self.each(|instance| instance.calls.body_time.clone()),
         )?;
         scrape.family(
             "spdk_proxy_rpc_calls",
             "Requests, and connections that we ended, by outcome.",
             self.series(|instance| {
-                let tally = instance.record.tally();
+                let tally = instance.calls.tally();
                 let outcomes = tally.outcomes.iter();
                 outcomes
                     .map(|(outcome, count)| (label("outcome", outcome), ConstCounter::new(*count)))
@@ -81,14 +81,14 @@ impl Subjects {
         scrape.family(
             "spdk_proxy_rpc_calls_shared",
             "Listings that got the reply to an identical one.",
-            self.each(|instance| instance.record.shared.clone()),
+            self.each(|instance| instance.calls.shared.clone()),
         )?;
         scrape.family(
             "spdk_proxy_rpc_failures",
             "Calls to which SPDK gave no usable reply.",
             self.series(|instance| {
                 let mut series = Vec::new();
-                for (name, method) in &instance.record.tally().methods {
+                for (name, method) in instance.calls.tally().methods.iter() {
                     for (reason, count) in &method.failures {
                         let labels = [label("method", name), label("reason", reason)].concat();
                         series.push((labels, ConstCounter::new(*count)));

@@ -1,22 +1,27 @@
 //! Instances: one SPDK process each, keyed by its RPC port.
 
+mod call_log;
 mod credentials;
+mod marker;
 mod metrics;
-mod record;
 mod spec;
 mod state;
 mod supervisor;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use credentials::Credentials;
+pub use call_log::{CallLog, Failure, Outcome, label_for};
+pub use credentials::{Credentials, PASSWORD};
+pub use marker::MarkerFolder;
 pub use metrics::OwnMetrics;
-pub use record::{Failure, Outcome, Record, label_for};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use spdk_client::Client;
-pub use spec::{InstanceSpec, LISTEN, RPC_PORT, SPDK_SOCKET, SocketPath, StaticInstances};
+pub use spec::{InstanceEntry, InstanceSpec, LISTEN, RPC_PORT, SPDK_SOCKET, StaticInstances};
 pub use state::{Health, State};
-pub use supervisor::Supervisor;
+pub use supervisor::{Frontend, RpcPort, Supervisor, Watcher};
 use tokio::sync::watch;
 
 pub struct Instance {
@@ -24,7 +29,7 @@ pub struct Instance {
     pub client: Client,
     /// Only its supervisor changes this.
     pub health: watch::Receiver<Health>,
-    pub record: Record,
+    pub calls: CallLog,
 }
 
 impl Instance {
@@ -39,44 +44,59 @@ impl Instance {
     /// Says what keeps the instance from serving calls, if anything does.
     pub fn check(&self) -> Result<(), String> {
         self.health.borrow().check()?;
-        if self.client.snapshot().is_wedged {
-            return Err("wedged: calls that SPDK has not finished occupy all connections".into());
-        }
-        Ok(())
+        self.client.snapshot().blockage.map_or(Ok(()), |blockage| Err(blockage.to_string()))
     }
+}
+
+/// A stored instance that is not served, or a folder of them that cannot be listed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UnreadableRecord {
+    pub path: PathBuf,
+    pub error: String,
 }
 
 /// All instances of this agent. Clones share them.
 #[derive(Clone, Default)]
-pub struct Instances(watch::Sender<BTreeMap<u16, Arc<Instance>>>);
+pub struct Instances {
+    by_port: watch::Sender<BTreeMap<u16, Arc<Instance>>>,
+    unreadable: Arc<Mutex<Vec<UnreadableRecord>>>,
+}
 
 /// Wakes whenever an instance is added or removed, or its health changes.
 pub struct Changes(watch::Receiver<BTreeMap<u16, Arc<Instance>>>);
 
 impl Instances {
     pub fn get(&self, port: u16) -> Option<Arc<Instance>> {
-        self.0.borrow().get(&port).cloned()
+        self.by_port.borrow().get(&port).cloned()
     }
 
     /// In the order of their ports.
     pub fn all(&self) -> Vec<Arc<Instance>> {
-        self.0.borrow().values().cloned().collect()
+        self.by_port.borrow().values().cloned().collect()
     }
 
     pub fn changes(&self) -> Changes {
-        Changes(self.0.subscribe())
+        Changes(self.by_port.subscribe())
+    }
+
+    pub fn unreadable_records(&self) -> Vec<UnreadableRecord> {
+        self.unreadable.lock().clone()
+    }
+
+    pub fn set_unreadable_records(&self, records: Vec<UnreadableRecord>) {
+        *self.unreadable.lock() = records;
     }
 
     fn insert(&self, instance: Arc<Instance>) {
-        self.0.send_modify(|instances| drop(instances.insert(instance.port(), instance)));
+        self.by_port.send_modify(|instances| drop(instances.insert(instance.port(), instance)));
     }
 
     fn remove(&self, port: u16) {
-        self.0.send_modify(|instances| drop(instances.remove(&port)));
+        self.by_port.send_modify(|instances| drop(instances.remove(&port)));
     }
 
     fn announce_change(&self) {
-        self.0.send_modify(|_| {});
+        self.by_port.send_modify(|_| {});
     }
 }
 

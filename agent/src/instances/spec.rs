@@ -5,10 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use super::Credentials;
-use crate::settings::{Parse, Port, Setting, Settings, Sources};
+use crate::base::folders::SocketPath;
+use crate::base::settings::{Port, Setting, Settings, Sources};
 
-/// `sun_path` has 108 bytes, and SPDK needs one for the terminator.
-const MAX_SOCKET_PATH: usize = 107;
 /// Where simplyblock's proxy listens when `RPC_PORT` is no number.
 const FALLBACK_PORT: u16 = 8080;
 
@@ -32,21 +31,6 @@ pub struct InstanceSpec {
     pub credentials: Credentials,
     /// Whether it counts as starting whenever SPDK is away.
     pub hold: bool,
-}
-
-/// A path that fits a socket address.
-pub struct SocketPath(pub PathBuf);
-
-impl Parse for SocketPath {
-    fn parse(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_SOCKET_PATH {
-            return Err(format!(
-                "a socket's path may have {MAX_SOCKET_PATH} bytes, and this has {}",
-                text.len()
-            ));
-        }
-        PathBuf::parse(text).map(Self)
-    }
 }
 
 #[derive(Clone)]
@@ -74,7 +58,7 @@ impl StaticInstances {
                     hold,
                 }
             }));
-        for entry in sources.entries::<Entry>(&INSTANCES) {
+        for entry in InstanceEntry::all(sources) {
             let (Some(port), Some(SocketPath(socket))) = (entry.port, entry.socket) else {
                 continue;
             };
@@ -98,13 +82,13 @@ impl StaticInstances {
     pub fn read_one(sources: &mut Sources) -> Self {
         let (listen, hold) = (sources.get(&LISTEN), sources.get(&HOLD));
         let mut warnings = Vec::new();
-        let unreadable = sources.find(&RPC_PORT).filter(|found| {
-            found.origin.eq_ignore_ascii_case("RPC_PORT")
-                && found.text.as_ref().is_ok_and(|text| text.trim().parse::<i128>().is_err())
-        });
-        let port = if unreadable.is_some() {
+        let unreadable = (sources.find(&RPC_PORT))
+            .filter(|found| found.origin.eq_ignore_ascii_case("RPC_PORT"))
+            .and_then(|found| found.text.ok())
+            .filter(|text| text.trim().parse::<i128>().is_err());
+        let port = if let Some(text) = unreadable {
             warnings.push(format!(
-                "RPC_PORT is not a number; using {FALLBACK_PORT}, as simplyblock's proxy does"
+                "RPC_PORT: {text:?} is not a number; using {FALLBACK_PORT}, as simplyblock's proxy does"
             ));
             FALLBACK_PORT
         } else {
@@ -139,15 +123,21 @@ fn complain_of_repeats(specs: &[InstanceSpec], sources: &mut Sources) {
 }
 
 /// An `[[instances]]` table. What it leaves out comes from the top level.
-struct Entry {
-    port: Option<Port>,
-    socket: Option<SocketPath>,
-    credentials: Option<Credentials>,
-    listen: Option<IpAddr>,
-    hold: Option<bool>,
+pub struct InstanceEntry {
+    pub port: Option<Port>,
+    pub socket: Option<SocketPath>,
+    pub credentials: Option<Credentials>,
+    pub listen: Option<IpAddr>,
+    pub hold: Option<bool>,
 }
 
-impl Settings for Entry {
+impl InstanceEntry {
+    pub fn all(sources: &mut Sources) -> Vec<Self> {
+        sources.entries(&INSTANCES)
+    }
+}
+
+impl Settings for InstanceEntry {
     fn read(sources: &mut Sources) -> Self {
         const PORT: Setting = Setting::value("port", "PORT", "its RPC port");
         const SOCKET: Setting = Setting::value("socket", "PATH", "SPDK's RPC socket");

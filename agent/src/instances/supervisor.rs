@@ -1,27 +1,50 @@
 //! Owns an instance's state, and keeps its port in step with it.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use spdk_client::{Client, Link, Monitor};
+use spdk_client::{Client, Link};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use super::marker::{Marker, MarkerFolder};
 use super::state::Kind;
-use super::{Health, Instance, InstanceSpec, Instances, Record, State};
-use crate::proxy::{Proxy, RpcPort};
+use super::{CallLog, Health, Instance, InstanceSpec, Instances, State};
+use crate::base::http::Ports;
+use crate::base::tasks;
+
+/// The port on which an instance's callers arrive.
+pub trait RpcPort: Send {
+    fn set_open(&self, open: bool) -> anyhow::Result<()>;
+}
+
+/// Watches an SPDK for ever, and reports each finding to the function that it is given.
+pub type Watcher = Box<dyn FnOnce(Box<dyn FnMut(Link) + Send>) -> BoxFuture<'static, ()>>;
+
+/// What stands between the callers and each SPDK.
+pub trait Frontend: Send + Sync {
+    /// The pool of connections to the SPDK at `socket`, and what watches that SPDK.
+    fn connect(&self, socket: &Path) -> (Client, Watcher);
+
+    /// The port of `instance`, still closed.
+    fn port_for(&self, instance: &Arc<Instance>) -> Box<dyn RpcPort>;
+}
 
 /// Dropping it changes nothing: the instance is served until the agent stops, or until [`Self::remove`].
 pub struct Supervisor {
-    keeper: Arc<Mutex<Keeper>>,
+    inner: Arc<Mutex<Inner>>,
     monitor: AbortHandle,
 }
 
-struct Keeper {
+struct Inner {
     instance: Arc<Instance>,
     kind: Kind,
+    /// A static instance's, while this agent is in charge.
+    marker: Option<Marker>,
     health: watch::Sender<Health>,
-    port: RpcPort,
+    port: Box<dyn RpcPort>,
     instances: Instances,
 }
 
@@ -29,62 +52,67 @@ impl Supervisor {
     /// Serves an instance that the settings name. Its state follows SPDK alone.
     pub fn start_static(
         spec: InstanceSpec,
-        proxy: &Proxy,
+        markers: &MarkerFolder,
+        ports: &Ports,
+        frontend: &dyn Frontend,
         instances: &Instances,
-    ) -> anyhow::Result<()> {
-        proxy.ports.check_free(spec.address)?;
-        let (kind, state) = match (spec.hold, proxy.ports.inherited(spec.address)) {
+    ) -> anyhow::Result<Self> {
+        ports.check_free(spec.address)?;
+        let marker = (!spec.hold).then(|| Marker::new(markers, &spec));
+        let (kind, state) = match (spec.hold, ports.inherited(spec.address)) {
             (true, _) => (Kind::Held, State::Starting),
             // An agent opens a port once SPDK has answered.
             (false, Some(true)) => (Kind::Static, State::Up),
+            // The monitor finds a crash at once.
+            _ if marker.as_ref().is_some_and(Marker::is_found) => (Kind::Static, State::Up),
             // A port that systemd has opened cannot refuse, so its calls wait.
             (false, Some(false)) => (Kind::Static, State::Starting),
             (false, None) => (Kind::Static, State::Stopped),
         };
-        Self::start(spec, kind, state, proxy, instances);
-        Ok(())
+        Ok(Self::start(spec, kind, marker, state, frontend, instances))
     }
 
     /// Serves an instance that we start and kill ourselves, from `state` on. See [`Self::enter`].
     pub fn start_managed(
         spec: InstanceSpec,
         state: State,
-        proxy: &Proxy,
+        frontend: &dyn Frontend,
         instances: &Instances,
     ) -> Self {
-        Self::start(spec, Kind::Managed, state, proxy, instances)
+        Self::start(spec, Kind::Managed, None, state, frontend, instances)
     }
 
     fn start(
         spec: InstanceSpec,
         kind: Kind,
+        marker: Option<Marker>,
         state: State,
-        proxy: &Proxy,
+        frontend: &dyn Frontend,
         instances: &Instances,
     ) -> Self {
         let (health, published) = watch::channel(Health { state, link: None, port_error: None });
-        let client = Client::new(&spec.socket, proxy.settings.client.clone());
-        let monitor = Monitor::new(&client, proxy.settings.stall_timeout);
-        // Before the port opens, or a crowd of callers would be ahead of them in SPDK's backlog.
-        client.open_reserve();
-        let record = Record::new(spec.address.port());
-        let instance = Arc::new(Instance { spec, client, health: published, record });
+        let (client, watch_spdk) = frontend.connect(&spec.socket);
+        let (calls, task) =
+            (CallLog::new(spec.address.port()), format!("monitor of {}", spec.address));
+        let instance = Arc::new(Instance { spec, client, health: published, calls });
         instances.insert(Arc::clone(&instance));
 
-        let port = proxy.port_for(&instance);
-        let keeper = Keeper { instance, kind, health, port, instances: instances.clone() };
-        keeper.settle(state, None);
-        let keeper = Arc::new(Mutex::new(keeper));
-        let watcher = Arc::clone(&keeper);
-        let monitor = tokio::spawn(monitor.run(move |link| {
-            let keeper = watcher.lock();
-            keeper.settle(keeper.instance.state(), Some(link));
-        }));
-        Self { keeper, monitor: monitor.abort_handle() }
+        let port = frontend.port_for(&instance);
+        let mut inner =
+            Inner { instance, kind, marker, health, port, instances: instances.clone() };
+        inner.settle(state, None);
+        let inner = Arc::new(Mutex::new(inner));
+        let watcher = Arc::clone(&inner);
+        let report = Box::new(move |link| {
+            let mut inner = watcher.lock();
+            let state = inner.instance.state();
+            inner.settle(state, Some(link));
+        });
+        Self { inner, monitor: tasks::spawn(task, watch_spdk(report)) }
     }
 
     pub fn instance(&self) -> Arc<Instance> {
-        Arc::clone(&self.keeper.lock().instance)
+        Arc::clone(&self.inner.lock().instance)
     }
 
     /// Tells a managed instance what became of its process. Its port has followed on return.
@@ -92,26 +120,52 @@ impl Supervisor {
     /// It stays `Stopped` until told otherwise. From any other state it goes `Up`
     /// when SPDK answers, and from there to `Crashed` when SPDK is gone.
     pub fn enter(&self, state: State) {
-        let keeper = self.keeper.lock();
-        let link = keeper.health.borrow().link.clone();
-        keeper.settle(state, link);
+        let mut inner = self.inner.lock();
+        let link = inner.health.borrow().link.clone();
+        inner.settle(state, link);
+    }
+
+    /// Tells a static instance that its SPDK is gone on purpose. It is stopped until SPDK answers again.
+    pub fn note_kill(&self) {
+        let mut inner = self.inner.lock();
+        if inner.kind == Kind::Static {
+            // The monitor may be behind.
+            let link = inner.health.borrow().link.clone().filter(|link| *link != Link::Connected);
+            inner.settle(State::Stopped, link);
+        }
+    }
+
+    /// Leaves the marker to a successor.
+    pub fn retire(&self) {
+        self.inner.lock().marker = None;
+    }
+
+    /// Tells it that the agent stops, with no successor.
+    pub fn shut_down(&self) {
+        let mut inner = self.inner.lock();
+        if let Some(marker) = inner.marker.take() {
+            marker.leave(inner.instance.state());
+        }
     }
 
     /// Closes a managed instance's port, and forgets it.
     pub fn remove(self) {
         self.enter(State::Stopped);
         self.monitor.abort();
-        let keeper = self.keeper.lock();
-        keeper.instances.remove(keeper.instance.port());
+        let inner = self.inner.lock();
+        inner.instances.remove(inner.instance.port());
     }
 }
 
-impl Keeper {
+impl Inner {
     /// The port moves before the new state is published, so whoever sees "up" can connect.
-    fn settle(&self, state: State, link: Option<Link>) {
+    fn settle(&mut self, state: State, link: Option<Link>) {
         let old = self.health.borrow().clone();
         let state = link.as_ref().map_or(state, |link| state.after(link, self.kind));
         self.instance.client.set_hold(state == State::Starting || self.kind == Kind::Held);
+        if let Some(marker) = &mut self.marker {
+            marker.set(matches!(state, State::Up | State::Crashed));
+        }
         // A removed instance's last word must not close the port of its replacement.
         let stays_closed = (old.state, state) == (State::Stopped, State::Stopped);
         let moved = if stays_closed { Ok(()) } else { self.port.set_open(state != State::Stopped) };

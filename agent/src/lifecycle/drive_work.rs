@@ -9,15 +9,15 @@ use probes::PciAddress;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::admission::Tenant;
-use super::{Error, Launch, Pods};
-use crate::slots::cpus::Cpu;
+use super::admission::Occupant;
+use super::{Error, Launch, Manager};
+use crate::host::slots::cpus::Cpu;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A drive, and all by which an instance is known to take it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Subject {
+pub struct DriveRef {
     pub name: String,
     pub controllers: Vec<PciAddress>,
     /// Those of its lblk slot. A start in that mode names no drive, and takes its slot's.
@@ -26,7 +26,7 @@ pub struct Subject {
     pub exporter: Option<u16>,
 }
 
-impl From<PciAddress> for Subject {
+impl From<PciAddress> for DriveRef {
     fn from(address: PciAddress) -> Self {
         Self { name: address.to_string(), controllers: vec![address], ..Self::default() }
     }
@@ -34,8 +34,8 @@ impl From<PciAddress> for Subject {
 
 /// An operation on a drive. It lasts until this is dropped.
 pub struct DriveWork {
-    drive: Subject,
-    busy: watch::Sender<Vec<Subject>>,
+    drive: DriveRef,
+    busy: watch::Sender<Vec<DriveRef>>,
 }
 
 impl Drop for DriveWork {
@@ -48,21 +48,22 @@ impl Drop for DriveWork {
     }
 }
 
-impl Pods {
+impl Manager {
     /// Holds back the starts that take `drive`. Call it before looking for a user or a starter.
-    pub fn begin_work_on(&self, drive: &Subject) -> DriveWork {
+    pub fn begin_work_on(&self, drive: &DriveRef) -> DriveWork {
         self.busy_drives.send_modify(|busy| busy.push(drive.clone()));
         DriveWork { drive: drive.clone(), busy: self.busy_drives.clone() }
     }
 
-    /// The port of a start that is under way, and takes `drive`.
-    pub fn starter_of(&self, drive: &Subject) -> Option<u16> {
+    /// The port of a start that is in flight, and takes `drive`.
+    pub fn starter_of(&self, drive: &DriveRef) -> Option<u16> {
         self.operations.starter_of(drive)
     }
 
     pub(super) async fn await_idle_drives(&self, launch: &Launch) -> Result<(), Error> {
-        let tenant = Tenant::of_launch(launch, true);
-        let first = |busy: &[Subject]| Some(busy.iter().find(|it| tenant.takes(it))?.name.clone());
+        let occupant = Occupant::of_launch(launch, true);
+        let first =
+            |busy: &[DriveRef]| Some(busy.iter().find(|it| occupant.takes(it))?.name.clone());
         let mut busy = self.busy_drives.subscribe();
         let Some(drive) = first(&busy.borrow()) else { return Ok(()) };
         tracing::info!(port = launch.port(), %drive, "the start waits for an operation on a drive");

@@ -1,46 +1,77 @@
-//! An instance's processes in the host's /proc. They show before SPDK has its lock, and also
-//! where a pod keeps the lock to itself.
+//! What the host itself shows of an SPDK, whatever a runtime says: its socket, its lock and its
+//! processes. Those show before SPDK has its lock, and also where a workload keeps the lock to itself.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use probes::{Host, Unreadable};
+use futures::future::BoxFuture;
+use probes::{Host, Unreadable, processes};
+use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::{Error, Pods, blocking};
+use super::runtime::Reply;
+use super::{Error, blocking};
 
 /// A look at a process waits while that process hangs with its memory locked.
 const SEARCH_TIME: Duration = Duration::from_secs(8);
 
-impl Pods {
-    /// A process of the SPDK container on `port`. A static instance has no such container.
-    pub(super) async fn process_on(&self, port: u16) -> Result<Option<u32>, Error> {
-        if self.roster.is_static(port) {
-            return Ok(None);
-        }
-        let host = self.host.host.clone();
-        let search =
-            blocking(move || find(&host, port).map_err(|error| Error::Fault(error.to_string())));
-        let late = |_| Err(Error::Fault(format!("reading /proc took over {SEARCH_TIME:?}")));
-        timeout(SEARCH_TIME, search).await.unwrap_or_else(late)
+/// An error means that we cannot tell.
+pub trait Evidence: Send + Sync {
+    /// Whether anyone listens on `socket`, be it silent.
+    fn listens(&self, socket: PathBuf) -> Reply<'_, bool>;
+
+    /// Whether `socket` refuses or is missing, and nobody holds SPDK's lock.
+    fn is_provably_dead(&self, socket: PathBuf) -> BoxFuture<'_, bool>;
+
+    /// A process of the SPDK container on `port`.
+    fn process_on(&self, port: u16) -> Reply<'_, Option<u32>>;
+}
+
+impl Evidence for Host {
+    fn listens(&self, socket: PathBuf) -> Reply<'_, bool> {
+        Box::pin(async move {
+            let Err(error) = UnixStream::connect(&socket).await else { return Ok(true) };
+            match error.kind() {
+                // A full backlog is a sign of life too.
+                ErrorKind::WouldBlock => Ok(true),
+                // No socket can have a path that is too long.
+                ErrorKind::ConnectionRefused | ErrorKind::NotFound | ErrorKind::InvalidInput => {
+                    Ok(false)
+                }
+                _ => Err(Error::Fault(format!(
+                    "cannot tell whether SPDK listens on {}: {error}",
+                    socket.display()
+                ))),
+            }
+        })
     }
 
-    /// The port of our instance that serves the nbd device `name`, if /proc shows one. It blocks.
-    pub fn exporter_of(&self, name: &str) -> Result<Option<u16>, Unreadable> {
-        let host = &self.host.host;
-        let Some(server) = host.value(format!("/sys/block/{name}/pid"))? else { return Ok(None) };
-        let mut ports = self.roster.records().into_iter().map(|record| record.launch.port());
-        Ok(ports.find(|port| is_of_instance(host, server, *port)))
+    fn is_provably_dead(&self, socket: PathBuf) -> BoxFuture<'_, bool> {
+        Box::pin(async move { spdk_client::is_provably_dead(&socket).await })
+    }
+
+    fn process_on(&self, port: u16) -> Reply<'_, Option<u32>> {
+        let host = self.clone();
+        let unknown = move |cause| {
+            Error::Fault(format!("cannot tell whether the SPDK on port {port} runs: {cause}"))
+        };
+        let search = blocking(move || find(&host, port).map_err(unknown));
+        let late = |_| Err(Error::Fault(format!("reading /proc took over {SEARCH_TIME:?}")));
+        Box::pin(async move { timeout(SEARCH_TIME, search).await.unwrap_or_else(late) })
     }
 }
 
 fn find(host: &Host, port: u16) -> Result<Option<u32>, Unreadable> {
-    Ok(ids(host, "/proc")?.into_iter().find(|pid| is_of_instance(host, *pid, port)))
+    processes::find(host, |pid| is_of_instance(host, pid, port))
 }
 
-fn is_of_instance(host: &Host, pid: u32, port: u16) -> bool {
-    has_socket_argument(host, pid, port) || has_spdk_variables(host, pid, port)
+pub(super) fn is_of_instance(host: &Host, pid: u32, port: u16) -> Result<bool, Unreadable> {
+    match names_socket(host, pid, port) {
+        Ok(true) => Ok(true),
+        by_argument => Ok(has_spdk_variables(host, pid, port)? || by_argument?),
+    }
 }
 
 /// The ids of the processes or threads in a folder of /proc.
@@ -48,25 +79,36 @@ pub fn ids(host: &Host, folder: &str) -> Result<Vec<u32>, Unreadable> {
     Ok(host.list(folder)?.iter().flatten().filter_map(|name| name.parse().ok()).collect())
 }
 
-/// Whether the command line names the socket of `port`, as SPDK's does.
+/// Whether the command line is seen to name the socket of `port`. `false` proves nothing.
 pub fn has_socket_argument(host: &Host, pid: u32, port: u16) -> bool {
+    matches!(names_socket(host, pid, port), Ok(true))
+}
+
+/// Whether the command line names the socket of `port`, as SPDK's does.
+fn names_socket(host: &Host, pid: u32, port: u16) -> Result<bool, Unreadable> {
     let socket = format!("/spdk_{port}/spdk.sock");
-    let line = host.read(format!("/proc/{pid}/cmdline")).ok().flatten().unwrap_or_default();
+    let Some(line) = host.read(format!("/proc/{pid}/cmdline"))? else { return Ok(false) };
     // That flag is an agent's, perhaps our own.
-    !line.contains("--spdk-socket") && line.split('\0').any(|word| word.ends_with(&socket))
+    Ok(!line.contains("--spdk-socket") && line.split('\0').any(|word| word.ends_with(&socket)))
 }
 
 /// This finds the launcher too. A proxy has the port, but no drives.
 ///
 /// An environment may hold secrets, so each entry is only compared, and none is kept.
-fn has_spdk_variables(host: &Host, pid: u32, port: u16) -> bool {
-    let Ok(file) = File::open(host.path(format!("/proc/{pid}/environ"))) else { return false };
+fn has_spdk_variables(host: &Host, pid: u32, port: u16) -> Result<bool, Unreadable> {
+    let path = format!("/proc/{pid}/environ");
+    let unreadable = |source| Unreadable { path: path.clone().into(), source };
+    let file = match File::open(host.path(&path)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        file => file.map_err(unreadable)?,
+    };
     let (port, mut has_port, mut has_drives) = (format!("RPC_PORT={port}"), false, false);
-    for entry in BufReader::new(file).split(0).map_while(Result::ok) {
+    for entry in BufReader::new(file).split(0) {
+        let entry = entry.map_err(unreadable)?;
         has_port |= entry == port.as_bytes();
         has_drives |= entry.starts_with(b"SSD_PCIE=");
     }
-    has_port && has_drives
+    Ok(has_port && has_drives)
 }
 
 #[cfg(test)]

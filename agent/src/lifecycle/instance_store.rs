@@ -1,25 +1,25 @@
 //! The instances that we manage. It keeps each one's record, file and port in step.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use spdk_client::Link;
-use tokio::net::UnixStream;
 
-use super::admission::Tenant;
-use super::record::{Record, Stage};
-use super::store::Store;
-use super::{Sighting, blocking};
-use crate::app::App;
-use crate::host::HostSettings;
-use crate::instances::{Credentials, InstanceSpec, State, Supervisor};
+use super::blocking;
+use super::record::{Stage, StoredInstance};
+use super::record_files::{self, RecordFiles};
+use crate::base::folders::HostSettings;
+use crate::instances::{
+    Credentials, Frontend, InstanceSpec, Instances, State, Supervisor, UnreadableRecord,
+};
 
-pub struct Roster {
-    app: App,
+pub struct InstanceStore {
+    instances: Instances,
+    frontend: Arc<dyn Frontend>,
     run_dir: PathBuf,
-    store: Store,
+    files: RecordFiles,
     managed: Mutex<BTreeMap<u16, Managed>>,
     /// The ports whose files lag behind.
     unsaved: Mutex<BTreeSet<u16>>,
@@ -27,7 +27,7 @@ pub struct Roster {
 }
 
 struct Managed {
-    record: Record,
+    record: StoredInstance,
     supervisor: Supervisor,
 }
 
@@ -36,35 +36,45 @@ pub fn socket_folder(run_dir: &Path, port: u16) -> PathBuf {
     run_dir.join(format!("spdk_{port}"))
 }
 
-impl Roster {
-    /// Serves what the store holds.
-    pub fn restore(app: &App, host: &HostSettings) -> Self {
-        let roster = Self {
-            app: app.clone(),
+impl InstanceStore {
+    /// Serves what the files hold.
+    pub fn restore(
+        instances: &Instances,
+        frontend: &Arc<dyn Frontend>,
+        host: &HostSettings,
+    ) -> Self {
+        let store = Self {
+            instances: instances.clone(),
+            frontend: frontend.clone(),
             run_dir: host.run_dir.clone(),
-            store: Store::new(&host.state_dir),
+            files: RecordFiles::new(&host.state_dir),
             managed: Mutex::default(),
             unsaved: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
         };
-        for record in roster.store.load() {
+        let mut unreadable = Vec::new();
+        for record in store.files.load() {
             match record {
-                Ok(record) => roster.resume(record),
-                Err(error) => {
-                    tracing::error!("an instance is not served until its next start: {error:#}")
-                }
+                Ok(record) => store.resume(record),
+                Err(record) => unreadable.push(record),
             }
         }
-        roster
+        for UnreadableRecord { path, error } in &unreadable {
+            let path = path.display();
+            tracing::error!("an instance is not served until its next start: {path}: {error}");
+        }
+        instances.set_unreadable_records(unreadable);
+        store
     }
 
-    fn resume(&self, mut record: Record) {
+    fn resume(&self, mut record: StoredInstance) {
         let port = record.launch.port();
         if self.is_static(port) {
             return tracing::warn!(port, "a static instance has the port of a stored one");
         }
         // A reboot empties the run folder, and ends the container.
-        if record.stage == Stage::Running && !socket_folder(&self.run_dir, port).exists() {
+        let is_folder_gone = matches!(socket_folder(&self.run_dir, port).try_exists(), Ok(false));
+        if record.stage == Stage::Running && is_folder_gone {
             record.stage = Stage::Ended;
         }
         // The monitor finds a crash at once. Until then, no call to a live SPDK may be dropped.
@@ -75,7 +85,7 @@ impl Roster {
         self.serve(record, state);
     }
 
-    fn serve(&self, record: Record, state: State) {
+    fn serve(&self, record: StoredInstance, state: State) {
         let (launch, mut managed) = (&record.launch, self.managed.lock());
         let port = launch.port();
         let spec = InstanceSpec {
@@ -87,14 +97,13 @@ impl Roster {
         if let Some(earlier) = managed.remove(&port) {
             earlier.supervisor.remove();
         }
-        let App { proxy, instances, .. } = &self.app;
-        let supervisor = Supervisor::start_managed(spec, state, proxy, instances);
+        let supervisor = Supervisor::start_managed(spec, state, &*self.frontend, &self.instances);
         managed.insert(port, Managed { record, supervisor });
     }
 
     /// Stores a new instance, and serves it in place of any other on its port.
-    pub async fn add(&self, record: Record) -> anyhow::Result<()> {
-        let _turn = self.saving.lock().await;
+    pub async fn add(&self, record: StoredInstance) -> anyhow::Result<()> {
+        let _lock = self.saving.lock().await;
         self.write(record.launch.port(), Some(record.clone())).await?;
         self.serve(record, State::Stopped);
         Ok(())
@@ -108,7 +117,7 @@ impl Roster {
     }
 
     /// Lets `change` edit each record, notes which SPDKs answer, and moves the ports to match.
-    pub fn update(&self, change: impl Fn(&mut Record)) {
+    pub fn update(&self, change: impl Fn(&mut StoredInstance)) {
         for (port, Managed { record, supervisor }) in self.managed.lock().iter_mut() {
             let (before, health) = (record.clone(), supervisor.instance().health.borrow().clone());
             change(record);
@@ -131,7 +140,7 @@ impl Roster {
 
     /// Brings the files up to date.
     pub async fn save(&self) -> anyhow::Result<()> {
-        let _turn = self.saving.lock().await;
+        let _lock = self.saving.lock().await;
         let mut outcome = Ok(());
         let ports = std::mem::take(&mut *self.unsaved.lock());
         for port in ports {
@@ -143,53 +152,33 @@ impl Roster {
         outcome
     }
 
-    async fn write(&self, port: u16, record: Option<Record>) -> anyhow::Result<()> {
-        let store = self.store.clone();
-        blocking(move || store.save(port, record.as_ref())).await
+    async fn write(&self, port: u16, record: Option<StoredInstance>) -> anyhow::Result<()> {
+        let files = self.files.clone();
+        blocking(move || files.save(port, record.as_ref())).await?;
+        let mut unreadable = self.instances.unreadable_records();
+        unreadable.retain(|record| record_files::port_of(&record.path) != Some(port));
+        self.instances.set_unreadable_records(unreadable);
+        Ok(())
     }
 
-    pub fn record(&self, port: u16) -> Option<Record> {
+    pub fn record(&self, port: u16) -> Option<StoredInstance> {
         self.managed.lock().get(&port).map(|managed| managed.record.clone())
     }
 
-    pub fn records(&self) -> Vec<Record> {
+    pub fn records(&self) -> Vec<StoredInstance> {
         self.managed.lock().values().map(|managed| managed.record.clone()).collect()
     }
 
     /// Whether the settings name an instance on `port`.
     pub fn is_static(&self, port: u16) -> bool {
         let managed = self.managed.lock();
-        self.app.instances.get(port).is_some() && !managed.contains_key(&port)
+        self.instances.get(port).is_some() && !managed.contains_key(&port)
     }
 
     pub fn socket(&self, port: u16) -> PathBuf {
-        match self.app.instances.get(port) {
+        match self.instances.get(port) {
             Some(instance) => instance.spec.socket.clone(),
             None => socket_folder(&self.run_dir, port).join("spdk.sock"),
         }
-    }
-
-    /// Whether an SPDK listens on the socket of `port`, be it silent.
-    pub async fn is_spdk_there(&self, port: u16) -> bool {
-        let health = self.app.instances.get(port).map(|it| it.health.borrow().clone());
-        // After a kill the monitor may be behind.
-        let link = health.filter(|it| it.state != State::Stopped).and_then(|it| it.link);
-        // The monitor may be between two attempts. A full backlog is a sign of life too.
-        matches!(link, Some(Link::Connected | Link::Stalled))
-            || (UnixStream::connect(self.socket(port)).await)
-                .map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |_| true)
-    }
-
-    /// All who have a share of this worker, or had: the live pods, and our records.
-    pub async fn tenants(&self, pods: &[Sighting]) -> Vec<Tenant> {
-        let mut tenants: Vec<_> =
-            pods.iter().filter(|it| it.is_live()).map(Tenant::of_pod).collect();
-        for record in self.records() {
-            // SPDK outlives a pod that was deleted by force.
-            let is_live = pods.iter().any(|pod| record.owns(pod) && pod.is_live())
-                || self.is_spdk_there(record.launch.port()).await;
-            tenants.push(Tenant::of_record(&record, is_live));
-        }
-        tenants
     }
 }

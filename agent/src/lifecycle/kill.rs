@@ -1,22 +1,26 @@
 //! A kill. The control plane wipes drives once it has succeeded, so it succeeds only on proof.
 //!
-//! No witness is enough alone. A pod can be deleted by force while its SPDK runs on. SPDK has its
+//! No source is enough alone. A workload can be deleted by force while its SPDK runs on. SPDK has its
 //! lock neither early in its start nor late in a clean shutdown. And /proc shows only the present.
 
 use std::time::Duration;
 
-use spdk_client::is_provably_dead;
 use tokio::time::{Instant, sleep};
 
 use super::record::Stage;
-use super::{Error, Phase, Pods, Sighting};
-use crate::k8s::spdk_pod::GRACE_SECONDS;
+use super::runtime::{Nouns, Removal};
+use super::{Error, Manager, Phase, Workload};
+use crate::base::settings::Setting;
 
-/// By now a kubelet that works has sent SIGKILL.
-const KUBELET_PATIENCE: Duration = Duration::from_secs(4);
+pub const KILL_TIMEOUT: Setting =
+    Setting::value("kill-timeout", "TIME", "How long a kill waits for proof that SPDK is dead")
+        .default("40");
+
+/// By now a runtime that works has sent SIGKILL.
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-impl Pods {
+impl Manager {
     /// Only an error ends it before `patience`: the control plane repeats a call that times out,
     /// but gives up at a 500.
     pub(super) async fn carry_out_kill(
@@ -26,32 +30,35 @@ impl Pods {
         patience: Duration,
     ) -> Result<(), Error> {
         let began = Instant::now();
-        let record = self.roster.record(port);
+        let record = self.store.record(port);
         // The socket on this port is then another cluster's.
         let is_anothers = record.as_ref().is_some_and(|record| !record.launch.is_of(cluster));
-        let is_dead = || async { is_anothers || is_provably_dead(&self.socket(port)).await };
-        if self.roster.is_static(port) && !is_dead().await {
+        let is_dead = || async { is_anothers || self.is_provably_dead(port).await };
+        if self.store.is_static(port) && !is_dead().await {
             return Err(Error::Fault(format!(
                 "the SPDK on port {port} is a static instance, which the agent cannot kill"
             )));
         }
 
-        let (mut pods, strangers) = self.pods_on(port, cluster).await?;
-        let are_processes_anothers = is_anothers || strangers.iter().any(Sighting::is_live);
-        for pod in &pods {
-            self.delete(pod, GRACE_SECONDS).await?;
+        let (mut workloads, strangers) = self.workloads_on(port, cluster).await?;
+        let are_processes_anothers = is_anothers || strangers.iter().any(Workload::is_live);
+        for workload in &workloads {
+            self.remove(workload, Removal::Graceful).await?;
         }
-        // Only now: had the API server refused, a live SPDK would have lost its port.
-        self.roster.update(|record| {
+        // Only now: had the runtime refused, a live SPDK would have lost its port.
+        self.store.update(|record| {
             if record.launch.port() == port && !is_anothers {
                 record.stage = Stage::Killed;
             }
         });
-        if let Err(error) = self.roster.save().await {
+        if let Err(error) = self.store.save().await {
             tracing::warn!(port, "cannot store that the instance was killed: {error:#}");
         }
 
+        let mut has_runtime_seen_it_end = false;
         loop {
+            has_runtime_seen_it_end |= !workloads.is_empty()
+                && workloads.iter().all(|workload| matches!(workload.phase, Phase::Ended));
             let sign_of_life = if !is_dead().await {
                 Some(format!("the SPDK on port {port} still has its socket or its lock"))
             } else if are_processes_anothers {
@@ -60,57 +67,60 @@ impl Pods {
                 let process = self.process_on(port).await.map(|pid| {
                     pid.map(|pid| format!("process {pid} of the SPDK on port {port} still runs"))
                 });
-                process.unwrap_or_else(|unknown| Some(unknown.to_string()))
+                // Where /proc is hidden, only the runtime's word will do.
+                process.unwrap_or_else(|unknown| {
+                    (!has_runtime_seen_it_end).then(|| unknown.to_string())
+                })
             };
-            let (is_dead, is_kubelet_late) =
-                (sign_of_life.is_none(), began.elapsed() >= KUBELET_PATIENCE);
-            if is_dead && pods.is_empty() {
+            let (is_dead, is_runtime_late) =
+                (sign_of_life.is_none(), began.elapsed() >= RUNTIME_PATIENCE);
+            if is_dead && workloads.is_empty() {
                 return Ok(());
             }
-            for pod in pods.iter().filter(|_| is_dead && is_kubelet_late) {
+            for workload in workloads.iter().filter(|_| is_dead && is_runtime_late) {
                 let has_answered =
-                    record.as_ref().is_some_and(|it| it.owns(pod) && it.has_answered);
-                if can_do_without_kubelet(pod, has_answered) {
-                    self.delete(pod, 0).await?;
+                    record.as_ref().is_some_and(|it| it.owns(workload) && it.has_answered);
+                if can_do_without_runtime(workload, has_answered) {
+                    self.remove(workload, Removal::Forced).await?;
                 }
             }
             if began.elapsed() >= patience {
-                let late =
-                    pods.first().map(|it| format!("the kubelet has not stopped pod {}", it.name));
+                let Nouns { workload, executor, .. } = self.nouns();
+                let late = workloads
+                    .first()
+                    .map(|it| format!("{executor} has not stopped {workload} {}", it.name));
                 return Err(Error::Fault(sign_of_life.or(late).unwrap_or_default()));
             }
             sleep(POLL_INTERVAL).await;
-            if !pods.is_empty() {
-                (pods, _) = self.pods_on(port, cluster).await?;
+            if !workloads.is_empty() {
+                (workloads, _) = self.workloads_on(port, cluster).await?;
             }
         }
     }
 
-    /// The pods on `port`: those of `cluster`, and the others.
-    async fn pods_on(
+    /// The workloads on `port`: those of `cluster`, and the others.
+    async fn workloads_on(
         &self,
         port: u16,
         cluster: Option<&str>,
-    ) -> Result<(Vec<Sighting>, Vec<Sighting>), Error> {
-        let Some(api) = &self.api else { return Ok((Vec::new(), Vec::new())) };
-        let pods = api.list().await?.into_iter().filter(|pod| pod.port == port);
-        Ok(pods.partition(|pod| pod.is_instance(port, cluster)))
+    ) -> Result<(Vec<Workload>, Vec<Workload>), Error> {
+        let workloads = self.list().await?.into_iter().filter(|workload| workload.port == port);
+        Ok(workloads.partition(|workload| workload.is_instance(port, cluster)))
     }
 
-    async fn delete(&self, pod: &Sighting, grace_seconds: u32) -> Result<(), Error> {
-        let Some(api) = &self.api else { return Ok(()) };
-        (api.delete(pod, grace_seconds).await)
-            .map_err(|failure| Error::Fault(format!("cannot delete pod {}: {failure}", pod.name)))
+    async fn remove(&self, workload: &Workload, removal: Removal) -> Result<(), Error> {
+        let Some(runtime) = &self.parts.runtime else { return Ok(()) };
+        runtime.remove(workload, removal).await
     }
 }
 
-/// Whether a free lock and no process prove `pod` empty, although the kubelet has not said so.
+/// Whether a free lock and no process prove `workload` empty, although the runtime has not said so.
 ///
-/// They do not while SPDK may be booting, nor for simplyblock's own pods, whose lock we cannot see.
-fn can_do_without_kubelet(pod: &Sighting, has_answered: bool) -> bool {
-    match pod.phase {
+/// They do not while SPDK may be booting, nor for simplyblock's own workloads, whose lock we cannot see.
+fn can_do_without_runtime(workload: &Workload, has_answered: bool) -> bool {
+    match workload.phase {
         Phase::Ended => true,
-        Phase::Pending => pod.start_id.is_some() && !pod.has_container,
+        Phase::Pending => workload.start_id.is_some() && !workload.has_container,
         Phase::Running => has_answered,
     }
 }

@@ -1,50 +1,55 @@
-//! Instances that run in pods: starting them, killing them, and following what becomes of them.
+//! Starts and kills instances on any [`InstanceRuntime`], and follows what becomes of them.
 //!
-//! Four witnesses tell of an instance: our record of it, SPDK's own socket and lock, its pod, and
-//! its processes. Pods of simplyblock's own making have only the last two.
+//! Four sources tell of an instance: our record of it, SPDK's own socket and lock, its workload,
+//! and its processes. Those of simplyblock's own making have only the last two.
 
 mod admission;
 mod drive_check;
 mod drive_work;
-mod follow;
-mod hugepages;
+pub mod evidence;
+mod instance_store;
 mod kill;
-mod kubelet;
 mod operations;
-pub mod process;
+mod presence;
 mod record;
+mod record_files;
 mod request;
-mod resources;
-mod roster;
-mod settings;
-mod sighting;
+pub mod runtime;
 mod start;
-mod store;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod workload;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-pub use drive_work::Subject;
-use probes::PciAddress;
+pub use drive_work::DriveRef;
+pub use instance_store::socket_folder;
+pub use kill::KILL_TIMEOUT;
+pub use record::StoredInstance;
+pub use record_files::unreadable_records;
 pub use request::{Launch, StartRequest};
-pub use settings::PodSettings;
-pub use sighting::{Amounts, NodeRoom, Phase, Sighting};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
+use tokio::sync::watch::Sender;
 use tokio::time::timeout;
+use tracing::{Instrument, info_span};
+pub use workload::{Phase, Workload};
 
-use self::follow::Watched;
+use self::evidence::Evidence;
+use self::instance_store::InstanceStore;
 use self::operations::Operations;
 use self::record::Stage;
-use self::roster::Roster;
-use crate::app::App;
-use crate::host::HostSettings;
-use crate::k8s::Worker;
-use crate::k8s::request::Failure;
-use crate::k8s::spdk_pod::PodApi;
+use self::runtime::InstanceRuntime;
+use self::watch::Watched;
+use crate::base::folders::HostSettings;
+use crate::daemon::ChangeLock;
+use crate::instances::{Frontend, Instances, Supervisor};
 
-/// How long a question waits for the API server, before it makes do with what we know.
-const GLANCE: Duration = Duration::from_secs(2);
+/// How long a question waits for the runtime, before it makes do with what we know.
+const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -66,134 +71,138 @@ impl From<anyhow::Error> for Error {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        Self::Fault(failure.message)
-    }
+/// What a [`Manager`] works with.
+pub struct Parts {
+    /// Without one nothing is started, but the stored instances are still served.
+    pub runtime: Option<Arc<dyn InstanceRuntime>>,
+    pub evidence: Arc<dyn Evidence>,
+    pub frontend: Arc<dyn Frontend>,
+    pub instances: Instances,
+    /// The static instances', by port.
+    pub supervisors: Arc<BTreeMap<u16, Supervisor>>,
+    pub change_lock: ChangeLock,
+    pub host: HostSettings,
+    pub kill_timeout: Duration,
 }
 
 /// Clones share everything.
 #[derive(Clone)]
-pub struct Pods {
-    app: App,
-    host: HostSettings,
-    settings: Arc<PodSettings>,
-    /// `None` outside Kubernetes.
-    api: Option<PodApi>,
-    watched: watch::Sender<Watched>,
-    roster: Arc<Roster>,
+pub struct Manager {
+    parts: Arc<Parts>,
+    watched: Sender<Watched>,
+    store: Arc<InstanceStore>,
     operations: Operations,
-    /// Starts share the slots, drives, hugepages and kubelet, so they take turns.
+    /// Starts share the slots, drives and hugepages, so they run one at a time.
     starting: Arc<Mutex<()>>,
-    /// The drives on which an operation is under way.
-    busy_drives: watch::Sender<Vec<Subject>>,
+    /// The drives on which an operation is in flight.
+    busy_drives: Sender<Vec<DriveRef>>,
 }
 
-impl Pods {
-    /// Serves the stored instances again. Their ports are open on return, whatever the API server does.
-    pub fn new(
-        app: &App,
-        host: &HostSettings,
-        settings: PodSettings,
-        worker: Option<Worker>,
-    ) -> Self {
-        let pods = Self {
-            app: app.clone(),
-            host: host.clone(),
-            settings: Arc::new(settings),
-            api: worker.map(PodApi::new),
-            watched: watch::Sender::default(),
-            roster: Arc::new(Roster::restore(app, host)),
-            operations: Operations::new(app.gate.clone()),
+impl Manager {
+    /// Serves the stored instances again. Their ports are open on return, whatever the runtime does.
+    ///
+    /// The caller runs [`Self::follow`] for as long as this agent is in charge.
+    pub fn new(parts: Parts) -> Self {
+        let store = InstanceStore::restore(&parts.instances, &parts.frontend, &parts.host);
+        Self {
+            watched: Sender::default(),
+            store: Arc::new(store),
+            operations: Operations::new(parts.change_lock.clone()),
             starting: Arc::default(),
-            busy_drives: watch::Sender::default(),
-        };
-        app.while_in_charge(pods.clone().follow());
-        pods
+            busy_drives: Sender::default(),
+            parts: Arc::new(parts),
+        }
     }
 
-    /// Makes the instance's pod, and returns its name. It does not wait for the pod to run.
+    /// Creates the instance's workload, and returns its name. It does not wait for that to run.
     pub async fn start(&self, request: StartRequest) -> Result<String, Error> {
-        let api = self.api.clone().ok_or_else(|| {
+        let runtime = self.parts.runtime.clone().ok_or_else(|| {
             Error::Refused("SPDK is started only in Kubernetes: the agent needs --node-name".into())
         })?;
-        let launch = request.into_launch(api.own_namespace())?;
-        self.settings.permit(&launch).map_err(Error::Refused)?;
-        let pods = self.clone();
-        let work = move |launch, called_off| async move {
-            pods.carry_out_start(&api, launch, called_off).await
+        let (manager, launch) = (self.clone(), runtime.accept(request)?);
+        let span = info_span!("start", port = launch.port());
+        let work = move |launch, called_off| {
+            async move { manager.carry_out_start(&*runtime, launch, called_off).await }
+                .instrument(span)
         };
         self.operations.start(launch, work).await
     }
 
     /// Ends the instance's SPDK. It succeeds only once that is dead, and its drives are free.
     pub async fn kill(&self, port: u16, cluster_id: Option<&str>) -> Result<(), Error> {
-        let (pods, cluster) = (self.clone(), cluster_tag(cluster_id)?);
-        let (wanted, patience) = (cluster.clone(), self.settings.kill_timeout);
-        let work = async move { pods.carry_out_kill(port, wanted.as_deref(), patience).await };
-        self.operations.kill(port, cluster, patience, work).await
+        let (manager, cluster) = (self.clone(), cluster_tag(cluster_id)?);
+        let (wanted, patience) = (cluster.clone(), self.parts.kill_timeout);
+        let work = async move {
+            manager.carry_out_kill(port, wanted.as_deref(), patience).await?;
+            manager.parts.supervisors.get(&port).into_iter().for_each(Supervisor::note_kill);
+            Ok(())
+        };
+        self.operations
+            .kill(port, cluster, patience, work.instrument(info_span!("kill", port)))
+            .await
     }
 
     /// Whether the instance's SPDK runs, or is booting. An error means that we cannot tell.
     pub async fn is_up(&self, port: u16, cluster_id: Option<&str>) -> Result<bool, Error> {
         let cluster = cluster_tag(cluster_id)?;
-        let record = self.roster.record(port);
+        let record = self.store.record(port);
         let is_anothers = record.as_ref().is_some_and(|it| !it.launch.is_of(cluster.as_deref()));
-        if !is_anothers && self.roster.is_spdk_there(port).await {
+        let listens = if is_anothers { Ok(false) } else { self.listens(port).await };
+        if listens == Ok(true) {
             return Ok(true);
         }
         let watched = self.watched_soon().await;
         let record = record.filter(|_| !is_anothers);
         let mut is_dead = false;
         if record.as_ref().is_some_and(|record| record.has_answered) {
-            is_dead = spdk_client::is_provably_dead(&self.socket(port)).await;
+            is_dead = self.is_provably_dead(port).await;
         }
         let is_up = watched.is_up(port, cluster.as_deref(), record.as_ref(), is_dead);
-        if is_up.map_err(Error::Fault)? {
+        if is_up.ok_or_else(|| self.unknown(&watched))? {
             return Ok(true);
         }
-        let is_pod_gone = match &watched.pods {
-            Some(pods) => !pods.iter().any(|pod| pod.port == port && pod.is_live()),
+        let is_workload_gone = match &watched.workloads {
+            Some(workloads) => {
+                !workloads.iter().any(|workload| workload.port == port && workload.is_live())
+            }
             None => record.is_some_and(|record| record.stage == Stage::Killed),
         };
-        // SPDK outlives a pod that was deleted by force.
-        Ok(is_pod_gone && !is_anothers && self.process_on(port).await?.is_some())
+        // SPDK outlives a workload that was deleted by force.
+        Ok((is_workload_gone && !is_anothers && self.process_on(port).await?.is_some()) || listens?)
     }
 
     /// The port of the live or starting instance that has the drive. An error means that we cannot tell.
-    pub async fn user_of(&self, drive: &Subject) -> Result<Option<u16>, Error> {
-        // First, since a start that ends meanwhile has left a pod for the list.
+    pub async fn user_of(&self, drive: &DriveRef) -> Result<Option<u16>, Error> {
+        // First, since a start that ends meanwhile has left a workload for the list.
         if let Some(port) = self.starter_of(drive) {
             return Ok(Some(port));
         }
         // The watch may not have heard yet of a start or a kill that has just been answered.
-        let listed = match &self.api {
-            Some(api) => timeout(GLANCE, api.list()).await.ok().and_then(Result::ok),
-            None => Some(Vec::new()),
-        };
+        let listed = timeout(BRIEF_WAIT, self.list()).await.ok().and_then(Result::ok);
         let watched = self.watched.borrow().clone();
-        let pods = listed.as_ref().or(watched.pods.as_ref());
-        let tenants = self.roster.tenants(pods.map_or(&[], Vec::as_slice)).await;
-        match tenants.iter().find(|tenant| tenant.is_live && tenant.takes(drive)) {
-            None if pods.is_none() => Err(Error::Fault(watched.why_unknown())),
-            user => Ok(user.map(|tenant| tenant.port)),
+        let workloads = listed.as_ref().or(watched.workloads.as_ref());
+        let known = workloads.map_or(&[][..], Vec::as_slice);
+        let occupants = self.occupants(known).await;
+        match occupants.iter().find(|occupant| occupant.is_live && occupant.takes(drive)) {
+            None if workloads.is_none() => Err(self.unknown(&watched)),
+            None => self.check_all_known(known).await.map(|()| None),
+            Some(user) => Ok(Some(user.port)),
         }
     }
 
-    /// The serials of the drives outside the config that instances were last given at `address`.
-    pub fn added_at(&self, address: PciAddress) -> Vec<String> {
-        let records = self.roster.records().into_iter();
-        records.filter_map(|mut record| record.added_drives.remove(&address)).collect()
-    }
-
-    /// When the latest pod was asked for.
+    /// When the latest workload was asked for.
     pub fn latest_start(&self) -> Option<SystemTime> {
-        self.roster.records().iter().map(|record| record.started_at).max()
+        self.store.records().iter().map(|record| record.started_at).max()
     }
 
     /// Where the instance's SPDK listens, as we see it.
     pub fn socket(&self, port: u16) -> PathBuf {
-        self.roster.socket(port)
+        self.store.socket(port)
+    }
+
+    async fn list(&self) -> Result<Vec<Workload>, Error> {
+        let Some(runtime) = &self.parts.runtime else { return Ok(Vec::new()) };
+        runtime.list().await
     }
 }
 

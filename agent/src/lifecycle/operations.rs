@@ -1,4 +1,4 @@
-//! One operation per instance at a time. A repeat joins the operation that is under way.
+//! One operation per instance at a time. A repeat joins the operation that is in flight.
 //!
 //! Each runs in a task of its own, so a caller that hangs up leaves nothing half done.
 
@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::admission::Tenant;
-use super::{Error, Launch, Subject};
-use crate::daemon::Gate;
+use super::admission::Occupant;
+use super::{DriveRef, Error, Launch};
+use crate::base::tasks;
+use crate::daemon::ChangeLock;
 
 /// Lets a kill that runs out of patience name the cause itself.
 const KILL_MARGIN: Duration = Duration::from_secs(1);
@@ -25,13 +26,13 @@ type Outcome<T> = Shared<BoxFuture<'static, Result<T, Error>>>;
 
 #[derive(Clone)]
 pub struct Operations {
-    lanes: Arc<Mutex<HashMap<u16, Lane>>>,
-    gate: Gate,
+    queues: Arc<Mutex<HashMap<u16, Queue>>>,
+    change_lock: ChangeLock,
 }
 
-/// What is under way for one port, or waits its turn.
+/// What is in flight for one port, or waits its turn.
 #[derive(Default)]
-struct Lane {
+struct Queue {
     /// Ends with the operation that came last.
     tail: Option<Outcome<()>>,
     start: Option<Start>,
@@ -46,8 +47,8 @@ struct Start {
 }
 
 impl Operations {
-    pub fn new(gate: Gate) -> Self {
-        Self { lanes: Arc::default(), gate }
+    pub fn new(change_lock: ChangeLock) -> Self {
+        Self { queues: Arc::default(), change_lock }
     }
 
     /// Runs `work`, or joins an identical start. A kill cancels the token that `work` is given.
@@ -61,9 +62,9 @@ impl Operations {
     {
         let port = launch.port();
         let outcome = {
-            let mut lanes = self.lanes.lock();
-            let lane = lanes.entry(port).or_default();
-            match &lane.start {
+            let mut queues = self.queues.lock();
+            let queue = queues.entry(port).or_default();
+            match &queue.start {
                 Some(first) if first.launch == launch => first.outcome.clone(),
                 Some(first) => {
                     let fields = first.launch.differences(&launch).join(", ");
@@ -74,8 +75,8 @@ impl Operations {
                 None => {
                     let called_off = CancellationToken::new();
                     let work = work(launch.clone(), called_off.clone());
-                    let outcome = self.enqueue(port, lane, work, |lane| lane.start = None);
-                    lane.start = Some(Start { launch, called_off, outcome: outcome.clone() });
+                    let outcome = self.enqueue(port, queue, work, |queue| queue.start = None);
+                    queue.start = Some(Start { launch, called_off, outcome: outcome.clone() });
                     outcome
                 }
             }
@@ -83,11 +84,11 @@ impl Operations {
         answer_within(START_ANSWER_TIME, "start", outcome).await
     }
 
-    /// The port of a start that is under way, and takes `drive`.
-    pub fn starter_of(&self, drive: &Subject) -> Option<u16> {
-        let lanes = self.lanes.lock();
-        let mut launches = lanes.values().filter_map(|lane| Some(&lane.start.as_ref()?.launch));
-        launches.find(|launch| Tenant::of_launch(launch, true).takes(drive)).map(Launch::port)
+    /// The port of a start that is in flight, and takes `drive`.
+    pub fn starter_of(&self, drive: &DriveRef) -> Option<u16> {
+        let queues = self.queues.lock();
+        let mut launches = queues.values().filter_map(|queue| Some(&queue.start.as_ref()?.launch));
+        launches.find(|launch| Occupant::of_launch(launch, true).takes(drive)).map(Launch::port)
     }
 
     /// Calls the instance's start off, and runs `work`, or joins the same kill.
@@ -99,51 +100,52 @@ impl Operations {
         work: impl Future<Output = Result<(), Error>> + Send + 'static,
     ) -> Result<(), Error> {
         let outcome = {
-            let mut lanes = self.lanes.lock();
-            let lane = lanes.entry(port).or_default();
-            if let Some(start) = &lane.start
+            let mut queues = self.queues.lock();
+            let queue = queues.entry(port).or_default();
+            if let Some(start) = &queue.start
                 && start.launch.is_of(cluster.as_deref())
             {
                 start.called_off.cancel();
             }
-            lane.kills.get(&cluster).cloned().unwrap_or_else(|| {
+            queue.kills.get(&cluster).cloned().unwrap_or_else(|| {
                 let key = cluster.clone();
-                let outcome = self.enqueue(port, lane, work, move |it| drop(it.kills.remove(&key)));
-                lane.kills.insert(cluster, outcome.clone());
+                let outcome =
+                    self.enqueue(port, queue, work, move |it| drop(it.kills.remove(&key)));
+                queue.kills.insert(cluster, outcome.clone());
                 outcome
             })
         };
         answer_within(patience + KILL_MARGIN, "kill", outcome).await
     }
 
-    /// Runs `work` after all that came before it, and then lets `leave` take it off the lane.
+    /// Runs `work` after all that came before it, and then lets `leave` take it off the queue.
     fn enqueue<T: Clone + Send + Sync + 'static>(
         &self,
         port: u16,
-        lane: &mut Lane,
+        queue: &mut Queue,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
-        leave: impl FnOnce(&mut Lane) + Send + 'static,
+        leave: impl FnOnce(&mut Queue) + Send + 'static,
     ) -> Outcome<T> {
-        let (Self { lanes, gate }, ahead) = (self.clone(), lane.tail.take());
+        let (Self { queues, change_lock }, ahead) = (self.clone(), queue.tail.take());
         let working = tokio::spawn(async move {
             if let Some(ahead) = ahead {
                 let _ = ahead.await;
             }
-            let _pass = gate.enter().await.ok_or(Error::Retired)?;
+            let _guard = change_lock.enter().await.ok_or(Error::Retired)?;
             work.await
         });
         let outcome = async move {
-            // Even after a panic the lane is cleared.
+            // Even after a panic the queue is cleared.
             let outcome =
                 working.await.unwrap_or_else(|error| Err(Error::Fault(error.to_string())));
-            let mut lanes = lanes.lock();
-            lanes.entry(port).and_modify(leave);
-            lanes.retain(|_, lane| lane.start.is_some() || !lane.kills.is_empty());
+            let mut queues = queues.lock();
+            queues.entry(port).and_modify(leave);
+            queues.retain(|_, queue| queue.start.is_some() || !queue.kills.is_empty());
             outcome
         };
         let outcome = outcome.boxed().shared();
-        lane.tail = Some(outcome.clone().map(|it| it.map(drop)).boxed().shared());
-        tokio::spawn(outcome.clone());
+        queue.tail = Some(outcome.clone().map(|it| it.map(drop)).boxed().shared());
+        tasks::spawn_finite("instance operation", outcome.clone().map(drop));
         outcome
     }
 }

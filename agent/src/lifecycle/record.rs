@@ -1,4 +1,4 @@
-//! What we remember of an instance, and how that follows its pod and its SPDK.
+//! What we remember of an instance, and how that follows its workload and its SPDK.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -6,14 +6,14 @@ use std::time::SystemTime;
 use probes::PciAddress;
 use serde::{Deserialize, Serialize};
 
-use super::{Launch, Phase, Sighting};
+use super::{Launch, Phase, Workload};
 use crate::instances::State;
 
 pub type Serials = BTreeMap<PciAddress, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    /// Its pod bears this too, which tells it from an earlier pod of the same name.
+pub struct StoredInstance {
+    /// Its workload bears this too, which tells it from an earlier workload of the same name.
     pub start_id: String,
     pub started_at: SystemTime,
     pub launch: Launch,
@@ -24,11 +24,11 @@ pub struct Record {
     pub added_drives: Serials,
 }
 
-/// How far its pod has come. It only moves forward, so late news changes nothing.
+/// How far its workload has come. It only moves forward, so late news changes nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// The watch has not shown the pod yet, so its absence means nothing.
+    /// The watch has not shown the workload yet, so its absence means nothing.
     Planned,
     Pending,
     Running,
@@ -36,7 +36,7 @@ pub enum Stage {
     Killed,
 }
 
-impl Record {
+impl StoredInstance {
     pub fn new(launch: Launch) -> Self {
         Self {
             start_id: uuid::Uuid::new_v4().to_string(),
@@ -48,16 +48,16 @@ impl Record {
         }
     }
 
-    pub fn owns(&self, pod: &Sighting) -> bool {
-        pod.start_id.as_ref() == Some(&self.start_id)
+    pub fn owns(&self, workload: &Workload) -> bool {
+        workload.start_id.as_ref() == Some(&self.start_id)
     }
 
-    /// Takes in the watch's latest list of pods.
-    pub fn see(&mut self, pods: &[Sighting]) {
-        let stage = match pods.iter().find(|pod| self.owns(pod)) {
+    /// Takes in the watch's latest list of workloads.
+    pub fn see(&mut self, workloads: &[Workload]) {
+        let stage = match workloads.iter().find(|workload| self.owns(workload)) {
             None if self.stage == Stage::Planned => Stage::Planned,
-            None | Some(Sighting { is_deleted: true, .. }) => Stage::Killed,
-            Some(pod) => match pod.phase {
+            None | Some(Workload { is_deleted: true, .. }) => Stage::Killed,
+            Some(workload) => match workload.phase {
                 Phase::Pending => Stage::Pending,
                 Phase::Running => Stage::Running,
                 Phase::Ended => Stage::Ended,
@@ -76,12 +76,12 @@ impl Record {
         }
     }
 
-    /// Whether `pod` is what a start of `launch` would make, and is still on its way up.
-    pub fn is_coming_up(&self, launch: &Launch, pod: &Sighting) -> bool {
+    /// Whether `workload` is what a start of `launch` would make, and is still on its way up.
+    pub fn is_coming_up(&self, launch: &Launch, workload: &Workload) -> bool {
         self.launch == *launch
-            && self.owns(pod)
-            && pod.is_live()
-            && !pod.is_deleted
+            && self.owns(workload)
+            && workload.is_live()
+            && !workload.is_deleted
             && !self.has_answered
             && self.stage < Stage::Ended
     }
@@ -92,11 +92,11 @@ pub(super) mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pods::request::tests::launch;
+    use crate::lifecycle::request::tests::launch;
 
-    pub fn pod_of(record: &Record, phase: Phase) -> Sighting {
-        Sighting {
-            name: format!("pod-{}", record.launch.port()),
+    pub fn workload_of(record: &StoredInstance, phase: Phase) -> Workload {
+        Workload {
+            name: format!("workload-{}", record.launch.port()),
             namespace: record.launch.namespace.clone(),
             uid: "1".into(),
             port: record.launch.port(),
@@ -113,18 +113,18 @@ pub(super) mod tests {
     #[test]
     fn late_news_and_an_earlier_pod_change_nothing() {
         let (earlier, mut record) =
-            (Record::new(launch(json!({}))), Record::new(launch(json!({}))));
-        record.see(&[Sighting { is_deleted: true, ..pod_of(&earlier, Phase::Running) }]);
+            (StoredInstance::new(launch(json!({}))), StoredInstance::new(launch(json!({}))));
+        record.see(&[Workload { is_deleted: true, ..workload_of(&earlier, Phase::Running) }]);
         record.see(&[]);
         assert_eq!((record.stage, record.state()), (Stage::Planned, State::Stopped));
 
-        let running = pod_of(&record, Phase::Running);
+        let running = workload_of(&record, Phase::Running);
         record.see(std::slice::from_ref(&running));
-        record.see(&[pod_of(&record, Phase::Pending)]);
+        record.see(&[workload_of(&record, Phase::Pending)]);
         assert_eq!(record.state(), State::Starting);
 
         record.has_answered = true;
-        record.see(&[pod_of(&record, Phase::Ended)]);
+        record.see(&[workload_of(&record, Phase::Ended)]);
         assert_eq!(record.state(), State::Crashed);
 
         record.see(&[]);

@@ -1,15 +1,17 @@
 //! Keeps the records in `<state-dir>/instances/<port>.json`. Everything here blocks.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
-use crate::files;
+use super::record::StoredInstance;
+use crate::base::files;
+use crate::instances::UnreadableRecord;
 
 const VERSION: u32 = 1;
 
@@ -23,33 +25,49 @@ struct Versioned<T> {
 #[derive(Deserialize)]
 struct Anything {}
 
+/// The records under `state_dir` that an agent would not serve. It changes nothing.
+pub fn unreadable_records(state_dir: &Path) -> Vec<UnreadableRecord> {
+    RecordFiles::new(state_dir).load().into_iter().filter_map(Result::err).collect()
+}
+
+/// The port whose record `path` is.
+pub fn port_of(path: &Path) -> Option<u16> {
+    path.file_name()?.to_str()?.strip_suffix(".json")?.parse().ok()
+}
+
 #[derive(Debug, Clone)]
-pub struct Store {
+pub struct RecordFiles {
     folder: PathBuf,
 }
 
-impl Store {
+impl RecordFiles {
     pub fn new(state_dir: &Path) -> Self {
         Self { folder: state_dir.join("instances") }
     }
 
     /// Every record, or why it cannot be read. One bad file must not keep the other instances down.
-    pub fn load(&self) -> Vec<anyhow::Result<Record>> {
-        let entries = match self.folder.read_dir() {
-            Ok(entries) => entries,
-            Err(error) if error.kind() == ErrorKind::NotFound => return Vec::new(),
-            Err(error) => {
-                return vec![Err(anyhow!("cannot list {}: {error}", self.folder.display()))];
-            }
+    pub fn load(&self) -> Vec<Result<StoredInstance, UnreadableRecord>> {
+        let paths = self.folder.read_dir().and_then(|entries| {
+            entries.map(|entry| Ok(entry?.path())).collect::<io::Result<BTreeSet<_>>>()
+        });
+        let read = |port| {
+            self.read(port).map_err(|error| UnreadableRecord {
+                path: self.path(port),
+                error: format!("{error:#}"),
+            })
         };
-        let port = |name: &str| name.strip_suffix(".json")?.parse().ok();
-        (entries.flatten().filter_map(|entry| port(entry.file_name().to_str()?)))
-            .map(|port| self.read(port).with_context(|| self.path(port).display().to_string()))
-            .collect()
+        match paths {
+            Ok(paths) => paths.iter().filter_map(|path| port_of(path)).map(read).collect(),
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            Err(error) => {
+                let error = format!("it cannot be listed: {error}");
+                vec![Err(UnreadableRecord { path: self.folder.clone(), error })]
+            }
+        }
     }
 
     /// Writes the record of `port`, or removes it.
-    pub fn save(&self, port: u16, record: Option<&Record>) -> anyhow::Result<()> {
+    pub fn save(&self, port: u16, record: Option<&StoredInstance>) -> anyhow::Result<()> {
         let path = self.path(port);
         (self.folder.parent().map_or(Ok(()), fs::create_dir_all))
             .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&self.folder))
@@ -60,15 +78,18 @@ impl Store {
         files::replace(&path, format!("{text}\n").as_bytes(), 0o600)
     }
 
-    fn read(&self, port: u16) -> anyhow::Result<Record> {
+    fn read(&self, port: u16) -> anyhow::Result<StoredInstance> {
         let bytes = fs::read(self.path(port))?;
         // The parser's own words may quote the password.
         let corrupt = |error: serde_json::Error| anyhow!("it is corrupt at line {}", error.line());
         let Versioned::<Anything> { version, .. } =
             serde_json::from_slice(&bytes).map_err(corrupt)?;
         ensure!(version == VERSION, "it has version {version}, and this agent knows {VERSION}");
-        let Versioned::<Record> { content, .. } =
-            serde_json::from_slice(&bytes).map_err(corrupt)?;
+        let mut reader = serde_json::Deserializer::from_slice(&bytes);
+        let content: StoredInstance =
+            serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+                anyhow!("it is corrupt at line {}, in `{}`", error.inner().line(), error.path())
+            })?;
         ensure!(content.launch.port() == port, "it is the record of another port");
         Ok(content)
     }
@@ -87,7 +108,7 @@ mod tests {
     #[test]
     fn version_1_is_read_and_written_beside_bad_files() {
         let state = tempfile::tempdir().unwrap();
-        let store = Store::new(state.path());
+        let store = RecordFiles::new(state.path());
         fs::create_dir(&store.folder).unwrap();
         fs::write(store.path(4420), FIXTURE).unwrap();
         fs::write(store.path(4422), &FIXTURE[..200]).unwrap();

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use probes::PciAddress;
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Error;
-use crate::k8s::names::is_dns_label;
-use crate::settings::Port;
-use crate::slots::cpus::{self, Cpu};
+use crate::base::names::is_dns_label;
+use crate::base::settings::Port;
+use crate::host::slots::cpus::{self, Cpu};
 
 const MIB: u64 = 1 << 20;
 /// No worker has more, and sums of such sizes cannot overflow.
@@ -21,27 +22,36 @@ const MAX_TEXT: usize = 512;
 const HUGEPAGE_MARGIN: u64 = 512 * MIB;
 
 /// The fields that have an effect. The others are ignored.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct StartRequest {
     server_ip: IpAddr,
     rpc_port: Port,
     rpc_username: String,
+    #[schemars(with = "String", extend("format" = "password"))]
     rpc_password: Password,
+    /// INDEX@CPU pairs
     l_cores: String,
     cluster_id: String,
     cluster_mode: ClusterMode,
     spdk_image: String,
     namespace: Option<String>,
+    #[schemars(with = "Option<Vec<String>>")]
     ssd_pcie: Option<Vec<PciAddress>>,
+    /// Bytes of hugepages; 64 GiB by default
     spdk_mem: Option<u64>,
+    /// Bytes; 4 GiB by default
     system_mem: Option<u64>,
+    /// Bytes, or a size such as 8GiB
+    #[schemars(extend("type" = ["integer", "string", "null"]))]
     total_mem: Option<Value>,
     socket: Option<u32>,
+    /// Refused unless empty
     networks: Option<Value>,
+    /// Refused if true
     pod_network: Option<bool>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum ClusterMode {
     Kubernetes,
@@ -86,7 +96,7 @@ impl Serialize for Password {
 }
 
 impl<'de> Deserialize<'de> for Password {
-    /// Serde's own complaint would quote the value.
+    /// Serde's own error would quote the value.
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Self(text.into())),
@@ -96,7 +106,7 @@ impl<'de> Deserialize<'de> for Password {
 }
 
 impl StartRequest {
-    pub(super) fn into_launch(self, own_namespace: &str) -> Result<Launch, Error> {
+    pub fn into_launch(self, own_namespace: &str) -> Result<Launch, Error> {
         let unsupported = self.unsupported();
         let launch = self.check(own_namespace).map_err(Error::BadArguments)?;
         unsupported.map_or(Ok(launch), |what| Err(Error::Refused(what.into())))

@@ -1,11 +1,12 @@
-//! Follows the pods and the SPDKs, and keeps the records up with them.
+//! Follows the workloads and the SPDKs, and keeps the records up with them.
 
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::record::{Record, Stage};
-use super::{GLANCE, Phase, Pods, Sighting};
+use super::record::{Stage, StoredInstance};
+use super::runtime::Nouns;
+use super::{BRIEF_WAIT, Error, Manager, Phase, Workload};
 
 const SAVE_RETRY: Duration = Duration::from_secs(5);
 
@@ -13,83 +14,97 @@ const SAVE_RETRY: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Watched {
     /// The last list, however old. `None` until the first.
-    pub pods: Option<Vec<Sighting>>,
+    pub workloads: Option<Vec<Workload>>,
     /// Why the list may be out of date.
     failure: Option<String>,
 }
 
 impl Watched {
-    /// The answer for an instance whose SPDK we do not see listening, or why there is none.
+    /// The answer for an instance whose SPDK we do not see listening, or `None` if we cannot tell.
     ///
     /// `is_dead` says that the SPDK of `record` had answered, and is provably gone.
     pub fn is_up(
         &self,
         port: u16,
         cluster: Option<&str>,
-        record: Option<&Record>,
+        record: Option<&StoredInstance>,
         is_dead: bool,
-    ) -> Result<bool, String> {
-        let Some(pods) = &self.pods else {
+    ) -> Option<bool> {
+        let Some(workloads) = &self.workloads else {
             return match record.map(|record| record.stage) {
-                _ if is_dead => Ok(false),
-                Some(Stage::Running) => Ok(true),
-                Some(Stage::Ended | Stage::Killed) => Ok(false),
-                _ => Err(self.why_unknown()),
+                _ if is_dead => Some(false),
+                Some(Stage::Running) => Some(true),
+                Some(Stage::Ended | Stage::Killed) => Some(false),
+                _ => None,
             };
         };
-        let pods = || pods.iter().filter(|pod| pod.is_instance(port, cluster));
-        let is_known_dead = |pod| is_dead && record.is_some_and(|record| record.owns(pod));
-        if pods().any(|pod| pod.phase == Phase::Running && !is_known_dead(pod)) {
-            return Ok(true);
+        let workloads = || workloads.iter().filter(|workload| workload.is_instance(port, cluster));
+        let is_known_dead =
+            |workload| is_dead && record.is_some_and(|record| record.owns(workload));
+        if workloads().any(|workload| workload.phase == Phase::Running && !is_known_dead(workload))
+        {
+            return Some(true);
         }
         // It may have come up since, and we cannot see its socket.
-        if self.failure.is_some() && pods().any(|pod| pod.is_live() && pod.start_id.is_none()) {
-            return Err(self.why_unknown());
+        if self.failure.is_some()
+            && workloads().any(|workload| workload.is_live() && workload.start_id.is_none())
+        {
+            return None;
         }
-        Ok(false)
-    }
-
-    pub fn why_unknown(&self) -> String {
-        let cause = self.failure.as_deref().unwrap_or("the API server has not answered yet");
-        format!("cannot tell which SPDK pods run: {cause}")
+        Some(false)
     }
 }
 
-impl Pods {
+impl Manager {
     /// Never ends.
-    pub(super) async fn follow(self) {
-        tokio::join!(self.watch_pods(), self.move_records());
+    pub async fn follow(self) {
+        tokio::join!(self.watch_workloads(), self.update_records());
     }
 
     /// Gives a new agent a moment to get its first list.
     pub(super) async fn watched_soon(&self) -> Watched {
         let mut watched = self.watched.subscribe();
-        let _ = timeout(GLANCE, watched.wait_for(|it| *it != Watched::default())).await;
+        let _ = timeout(BRIEF_WAIT, watched.wait_for(|it| *it != Watched::default())).await;
         self.watched.borrow().clone()
     }
 
-    async fn watch_pods(&self) {
-        let Some(api) = &self.api else {
-            return self.watched.send_modify(|watched| watched.pods = Some(Vec::new()));
-        };
-        api.follow(|news| match news {
-            Ok(pods) => {
-                // Here and not later, or a pod that comes and goes quickly would be missed.
-                self.roster.update(|record| record.see(&pods));
-                self.watched.send_replace(Watched { pods: Some(pods), failure: None });
-            }
-            Err(failure) => self.watched.send_modify(|it| it.failure = Some(failure.to_string())),
-        })
-        .await;
+    pub(super) fn unknown(&self, watched: &Watched) -> Error {
+        let Nouns { workload, server, .. } = self.nouns();
+        let silence = || format!("{server} has not answered yet");
+        let cause = watched.failure.clone().unwrap_or_else(silence);
+        Error::Fault(format!("cannot tell which SPDK {workload}s run: {cause}"))
     }
 
-    async fn move_records(&self) {
-        let (mut instances, mut watched) = (self.app.instances.changes(), self.watched.subscribe());
+    pub(super) fn nouns(&self) -> Nouns {
+        let none = Nouns { workload: "workload", server: "the runtime", executor: "the runtime" };
+        self.parts.runtime.as_ref().map_or(none, |runtime| runtime.nouns())
+    }
+
+    async fn watch_workloads(&self) {
+        let Some(runtime) = &self.parts.runtime else {
+            return self.watched.send_modify(|watched| watched.workloads = Some(Vec::new()));
+        };
+        runtime
+            .watch(&mut |seen| match seen {
+                Ok(workloads) => {
+                    // Here and not later, or a workload that comes and goes quickly would be missed.
+                    self.store.update(|record| record.see(&workloads));
+                    self.watched
+                        .send_replace(Watched { workloads: Some(workloads), failure: None });
+                }
+                Err(failure) => self.watched.send_modify(|it| it.failure = Some(failure)),
+            })
+            .await;
+    }
+
+    async fn update_records(&self) {
+        let (mut instances, mut watched) =
+            (self.parts.instances.changes(), self.watched.subscribe());
         loop {
-            self.roster.update(|_| {});
-            if self.roster.has_unsaved() {
-                let Some(_pass) = self.app.gate.enter().await else { return };
-                if let Err(error) = self.roster.save().await {
+            self.store.update(|_| {});
+            if self.store.has_unsaved() {
+                let Some(_guard) = self.parts.change_lock.enter().await else { return };
+                if let Err(error) = self.store.save().await {
                     tracing::warn!(
                         "cannot store an instance's state, and will try again: {error:#}"
                     );
@@ -98,7 +113,7 @@ impl Pods {
             tokio::select! {
                 () = instances.next() => {}
                 _ = watched.changed() => {}
-                () = sleep(SAVE_RETRY), if self.roster.has_unsaved() => {}
+                () = sleep(SAVE_RETRY), if self.store.has_unsaved() => {}
             }
         }
     }
@@ -109,16 +124,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pods::record::tests::pod_of;
-    use crate::pods::request::tests::launch;
+    use crate::lifecycle::record::tests::workload_of;
+    use crate::lifecycle::request::tests::launch;
 
     #[test]
     fn an_outage_makes_the_answer_unknown_but_never_down() {
-        let record = Record::new(launch(json!({})));
-        let foreign = |phase| Some(vec![Sighting { start_id: None, ..pod_of(&record, phase) }]);
-        let is_up = |pods, failure: Option<&str>| {
-            let watched = Watched { pods, failure: failure.map(String::from) };
-            watched.is_up(4420, None, None, false).ok()
+        let record = StoredInstance::new(launch(json!({})));
+        let foreign =
+            |phase| Some(vec![Workload { start_id: None, ..workload_of(&record, phase) }]);
+        let is_up = |workloads, failure: Option<&str>| {
+            let watched = Watched { workloads, failure: failure.map(String::from) };
+            watched.is_up(4420, None, None, false)
         };
         assert_eq!(is_up(foreign(Phase::Pending), None), Some(false));
         assert_eq!(is_up(foreign(Phase::Pending), Some("outage")), None);

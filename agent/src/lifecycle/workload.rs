@@ -1,26 +1,21 @@
-//! What Kubernetes tells us, in our own terms.
-
-use std::collections::BTreeMap;
+//! What a runtime tells of the places where SPDK runs.
 
 use probes::PciAddress;
 
-/// Resources by their names in Kubernetes, in thousandths of their units.
-pub type Amounts = BTreeMap<String, u64>;
-
-/// An SPDK pod on this worker, ours or of simplyblock's own making.
+/// A pod or a container for one SPDK, ours or of simplyblock's own making.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sighting {
+pub struct Workload {
     pub name: String,
     pub namespace: String,
     pub uid: String,
     pub port: u16,
     pub cluster: String,
-    /// The id of our record, if we made the pod.
+    /// The id of our record, if we made the workload.
     pub start_id: Option<String>,
     pub drives: Vec<PciAddress>,
     pub hugepage_bytes: u64,
     pub phase: Phase,
-    /// Whether the kubelet has told of a container for SPDK, which may run while the pod is pending.
+    /// Whether the runtime has told of a container for SPDK, which may run while the workload is pending.
     pub has_container: bool,
     pub is_deleted: bool,
 }
@@ -33,8 +28,8 @@ pub enum Phase {
     Ended,
 }
 
-impl Sighting {
-    /// Whether its SPDK may run, now or later. A deleted pod runs until the kubelet has stopped it.
+impl Workload {
+    /// Whether its SPDK may run, now or later. A deleted workload runs until the runtime has stopped it.
     pub fn is_live(&self) -> bool {
         self.phase != Phase::Ended
     }
@@ -43,22 +38,4 @@ impl Sighting {
     pub fn is_instance(&self, port: u16, cluster: Option<&str>) -> bool {
         self.port == port && cluster.is_none_or(|cluster| cluster == self.cluster)
     }
-}
-
-/// What our Node has left for a new pod.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NodeRoom {
-    pub is_cordoned: bool,
-    /// Its `kubernetes.io/hostname` label.
-    pub hostname: Option<String>,
-    /// The hugepages that the kubelet found when it started, in bytes.
-    pub hugepage_capacity: u64,
-    /// Those of them that it offers to pods.
-    pub hugepages_allocatable: u64,
-    /// Those that other pods have.
-    pub hugepages_taken: u64,
-    /// All that it offers to pods.
-    pub allocatable: Amounts,
-    /// What other pods ask for.
-    pub taken: Amounts,
 }

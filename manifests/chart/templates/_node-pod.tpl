@@ -26,7 +26,7 @@ startupProbe:
   exec: {command: [spdk-agent, health, --live]}
   periodSeconds: 2
   timeoutSeconds: 10
-  # A successor waits for the changes that its predecessor has under way.
+  # A successor waits for the changes that its predecessor has in flight.
   failureThreshold: 300
 readinessProbe:
   exec: {command: [spdk-agent, health]}

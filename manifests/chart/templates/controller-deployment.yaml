@@ -1,8 +1,8 @@
 {{- if .Values.controller.enabled }}
 {{- $controller := .Values.controller }}
-{{- $duty := list }}
+{{- $selector := list }}
 {{- range $key, $value := include "storageNodes" . | fromYaml }}
-{{- $duty = append $duty (eq (toString $value) "*" | ternary $key (printf "%s=%v" $key $value)) }}
+{{- $selector = append $selector (eq (toString $value) "*" | ternary $key (printf "%s=%v" $key $value)) }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -49,7 +49,7 @@ spec:
           args:
             - --listen=$(POD_IP)
             - --ops-port=9422
-            - {{ printf "--storage-selector=%s" (join "," $duty) | quote }}
+            - {{ printf "--storage-selector=%s" (join "," $selector) | quote }}
             {{- with $controller.remediateNamespaces }}
             - --remediate-namespaces={{ join "," . }}
             - --dry-run={{ $controller.dryRun }}

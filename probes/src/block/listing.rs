@@ -10,7 +10,7 @@ use sha1::{Digest, Sha1};
 use super::{Disk, Partition, Volume, disks};
 use crate::mounts::Mounts;
 use crate::partitions::Table;
-use crate::sysfs::{field, without_padding};
+use crate::sysfs::{field, is_lacking, without_padding};
 use crate::{Host, Unreadable, machine};
 
 /// Kernel names of devices that are no drives.
@@ -22,6 +22,7 @@ const VPD_HEADER: usize = 4;
 
 /// Whether a block device is whole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// A whole disk.
@@ -32,6 +33,7 @@ pub enum Kind {
 
 /// A disk or partition, in the JSON shape that the control plane reads. Unknown text is empty.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct BlockDevice {
     /// Its kernel name.
     pub name: String,
@@ -224,7 +226,10 @@ impl Lister<'_> {
             }
         }
         // The kernel fails this read for a SCSI disk that has no such page.
-        let page = self.host.read_bytes(disk.folder.join("device/vpd_pg80")).ok().flatten();
+        let page = match self.host.read_bytes(disk.folder.join("device/vpd_pg80")) {
+            Err(error) if is_lacking(&error) => None,
+            page => page?,
+        };
         Ok(page.and_then(|page| without_padding(&String::from_utf8_lossy(page.get(VPD_HEADER..)?))))
     }
 

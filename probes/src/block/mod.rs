@@ -2,6 +2,7 @@
 
 mod listing;
 mod node;
+mod traits;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use listing::{BlockDevice, Kind, devices};
 pub use node::{Access, open, size_of};
+pub use traits::Unfit;
 
 use crate::{Host, PciAddress, Unreadable};
 
@@ -87,6 +89,13 @@ impl Volume {
             holders: host.names(folder.join("holders"))?,
             folder,
         })
+    }
+}
+
+impl Partition {
+    /// Whether the byte at `offset` of its disk lies in it.
+    pub fn covers(&self, offset: u64) -> bool {
+        self.start.is_some_and(|start| offset >= start && offset - start < self.size)
     }
 }
 

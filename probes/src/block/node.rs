@@ -26,7 +26,7 @@ pub enum Access {
 /// Opens the node of `volume`, having made sure that it is that very device.
 ///
 /// In a folder that stands in for a host, a plain file is the device's content.
-/// Anything else there gives `None`, so this machine's devices are never reached.
+/// A real node there, or none, gives `None`, so this machine's devices are never reached.
 pub fn open(host: &Host, volume: &Volume, access: Access) -> Result<Option<File>, Unreadable> {
     let path = volume.device_path();
     open_checked(host, volume, access).map_err(|source| Unreadable { path, source })
@@ -39,6 +39,7 @@ fn open_checked(host: &Host, volume: &Volume, access: Access) -> io::Result<Opti
     if !host.is_live() {
         return match path.metadata() {
             Ok(node) if node.is_file() => options.open(path).map(Some),
+            Ok(node) if node.is_dir() => Err(ErrorKind::IsADirectory.into()),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => Ok(None),
         };

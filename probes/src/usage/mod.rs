@@ -1,30 +1,33 @@
 //! Whether anything uses a drive. An error means that we cannot tell.
 
+mod kernel;
+mod loops;
+mod passthrough;
+
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::Path;
 use std::time::Duration;
 
+pub use kernel::KernelUsage;
+
 use crate::block::{self, Access, Disk, Volume};
-use crate::mounts::{Mounts, kernel_name};
-use crate::nvme::{Controller, VFIO_DRIVER};
+use crate::nodes::Node;
+use crate::nvme::{self, Controller, VFIO_DRIVER};
 use crate::partitions::{Entry, Table};
-use crate::processes::OpenNodes;
+use crate::processes::{OpenNodes, Opened};
 use crate::{Host, Unreadable};
 
 /// Another look like ours holds a device for an instant, and must not count as a user.
 const BUSY_RETRIES: u32 = 3;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
+/// Nor must a monitor that asks a drive for its health.
+const READER_RETRIES: u32 = 50;
+/// These keep idle drives open to read, and need nothing that is on them.
+const SCANNERS: [&str; 5] = ["multipathd", "smartd", "udisksd", "systemd-udevd", "(udev-worker)"];
 
 /// The reason why a drive is in use, such as `nvme0n1p2 is mounted on /`, or `None`.
 pub type Verdict = Result<Option<String>, Unreadable>;
-
-/// What the host's kernel has mounted, swaps to or has built on. SPDK does none of these.
-#[derive(Debug)]
-pub struct KernelUsage {
-    disks: Vec<Disk>,
-    mounts: Mounts,
-}
 
 /// The host's users of drives at one moment.
 #[derive(Debug)]
@@ -34,31 +37,13 @@ pub struct Usage<'a> {
     open_nodes: OpenNodes,
 }
 
-impl KernelUsage {
-    /// Reads the mounts, the swap devices and the holders. It opens no device.
-    pub fn read(host: &Host) -> Result<Self, Unreadable> {
-        Ok(Self { disks: block::disks(host)?, mounts: Mounts::read(host)? })
-    }
-
-    /// How the kernel uses the disk or partition `name`, if it does.
-    pub fn of(&self, name: &str) -> Option<String> {
-        sharing_bytes(self.disk_of(name)?, name).find_map(|volume| self.of_volume(volume))
-    }
-
-    fn disk_of(&self, name: &str) -> Option<&Disk> {
-        self.disks.iter().find(|disk| disk.volumes().any(|it| it.name == name))
-    }
-
-    fn of_volume(&self, volume: &Volume) -> Option<String> {
-        let Volume { name, holders, .. } = volume;
-        if let Some(point) = self.mounts.points_of(volume).next() {
-            return Some(format!("{name} is mounted on {}", point.escape_debug()));
+/// Returns from the function with the first reason that is found.
+macro_rules! unless_used {
+    ($reason:expr) => {
+        if let Some(reason) = $reason {
+            return Ok(Some(reason));
         }
-        if self.mounts.is_swap(volume) {
-            return Some(format!("{name} is swap"));
-        }
-        (!holders.is_empty()).then(|| format!("{name} is held by {}", holders.join(", ")))
-    }
+    };
 }
 
 impl<'a> Usage<'a> {
@@ -68,39 +53,176 @@ impl<'a> Usage<'a> {
     }
 
     /// Looks at every namespace and partition, and for a process that drives the controller.
+    ///
+    /// A use through another port of the same subsystem counts too.
     pub fn of_controller(&self, controller: &Controller) -> Verdict {
-        for namespace in &controller.namespaces {
-            if let Some(reason) = self.of_block_device(&namespace.name)? {
-                return Ok(Some(reason));
+        let others = match controller.is_bound_to_kernel() {
+            true => nvme::controllers_of(self.host, &self.kernel.disks)?,
+            false => Vec::new(),
+        };
+        let others =
+            others.iter().filter(|it| it.pci != controller.pci && it.is_same_drive(controller));
+        for port in [controller].into_iter().chain(others) {
+            unless_used!(self.user_of_port(port)?);
+        }
+        if controller.driver.as_deref() == Some(VFIO_DRIVER) && self.host.is_live() {
+            return self.ask_vfio(controller);
+        }
+        self.nobody_unless_blind()
+    }
+
+    /// Looks at a disk with all its partitions, or at one partition and the disk around it.
+    ///
+    /// A use through another path to the same sectors counts too.
+    pub fn of_block_device(&self, name: &str) -> Verdict {
+        unless_used!(self.user_of_sectors(name)?);
+        self.nobody_unless_blind()
+    }
+
+    /// The process that can write to the disk or partition `name`, as SPDK does in lblk mode.
+    pub fn process_on(&self, name: &str) -> Verdict {
+        for (disk, target) in self.paths_to(name)? {
+            for volume in sharing_bytes(disk, &target.name) {
+                let node = Node::of_volume(volume).with_its_file(self.host)?;
+                unless_used!(self.writer_of(disk, volume, &node)?);
             }
+            unless_used!(
+                passthrough::of_disk(self.host, disk)?.iter().find_map(|it| self.holder_of(it))
+            );
+        }
+        self.open_nodes.require_complete().map(|()| None)
+    }
+
+    /// The only way to a verdict of "unused" that does not come from the kernel itself.
+    fn nobody_unless_blind(&self) -> Verdict {
+        self.kernel.require_complete()?;
+        self.open_nodes.require_complete().map(|()| None)
+    }
+
+    fn user_of_port(&self, controller: &Controller) -> Verdict {
+        for namespace in &controller.namespaces {
+            unless_used!(self.user_of_sectors(&namespace.name)?);
         }
         if controller.namespaces.len() < controller.hidden_paths {
             let cause = "a multipath entry leads to no block device";
             return Err(Unreadable::malformed(controller.pci.folder(), cause));
         }
-        match controller.driver.as_deref() {
-            Some(driver) if driver == VFIO_DRIVER => self.through_vfio(controller),
-            Some(_) if controller.is_bound_to_spdk() => self.through_uio(controller),
-            Some(driver) if !controller.is_bound_to_kernel() && driver != "pci-stub" => {
-                Ok(Some(format!("it is bound to {driver}")))
-            }
-            _ => Ok(None),
-        }
+        unless_used!(self.user_of_any(&passthrough::of_controller(self.host, controller)?));
+        let is_known = controller.is_bound_to_kernel() || controller.is_bound_to_spdk();
+        let driver = controller.driver.as_ref().filter(|it| !is_known && *it != "pci-stub");
+        Ok(driver.map(|driver| format!("it is bound to {driver}")))
     }
 
-    /// Looks at a disk with all its partitions, or at one partition and the disk around it.
-    pub fn of_block_device(&self, name: &str) -> Verdict {
+    fn user_of_sectors(&self, name: &str) -> Verdict {
+        for (disk, target) in self.paths_to(name)? {
+            for volume in sharing_bytes(disk, &target.name) {
+                unless_used!(self.user_of_volume(disk, volume)?);
+            }
+            unless_used!(self.user_of_any(&passthrough::of_disk(self.host, disk)?));
+            unless_used!(self.ask_device(disk, target)?);
+            for volume in sharing_bytes(disk, &target.name) {
+                let node = Node::of_volume(volume).with_its_file(self.host)?;
+                unless_used!(self.mount_elsewhere(&volume.name, &node));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The disk or partition `name`, and the same sectors as each other path shows them.
+    fn paths_to(&self, name: &str) -> Result<Vec<(&Disk, &Volume)>, Unreadable> {
         let gone = || Unreadable {
             path: Path::new("/sys/class/block").join(name),
             source: ErrorKind::NotFound.into(),
         };
         let disk = self.kernel.disk_of(name).ok_or_else(gone)?;
-        let target = disk.partition(name).map_or(&disk.volume, |partition| &partition.volume);
-        for volume in sharing_bytes(disk, name) {
-            if let Some(reason) = self.known_user(volume)? {
-                return Ok(Some(reason));
+        let partition = disk.partition(name);
+        let mut paths = vec![(disk, partition.map_or(&disk.volume, |it| &it.volume))];
+        for other in
+            self.kernel.disks.iter().filter(|it| it.name != disk.name && it.size == disk.size)
+        {
+            if disk.is_same_drive(self.host, other)? {
+                let twin = partition
+                    .and_then(|own| other.partitions.iter().find(|it| it.index == own.index));
+                paths.push((other, twin.map_or(&other.volume, |it| &it.volume)));
             }
         }
+        Ok(paths)
+    }
+
+    fn user_of_volume(&self, disk: &Disk, volume: &Volume) -> Verdict {
+        let (name, node) = (&volume.name, Node::of_volume(volume).with_its_file(self.host)?);
+        unless_used!(self.kernel.of_volume(volume, &node));
+        // Neither SPDK's AIO nor a virtual machine nor a loop device claims what it writes to.
+        unless_used!(self.writer_of(disk, volume, &node)?);
+        for other in &self.kernel.disks {
+            let backing = loops::backing_device(self.host, other)?.filter(|it| node.is(it));
+            unless_used!(backing.map(|_| format!("{name} is held by {}", other.name)));
+        }
+        self.reader_of(disk, volume, &node)
+    }
+
+    /// A backup, or a virtual machine with a read-only disk, needs the data as much as a writer.
+    fn reader_of(&self, disk: &Disk, volume: &Volume, node: &Node) -> Verdict {
+        for Opened { opener, link, .. } in self.open_nodes.opened(node) {
+            let is_scanner = SCANNERS.contains(&opener.command.as_str());
+            if !is_scanner && !self.serves(opener.pid, disk)? && self.stays_open(link) {
+                return Ok(Some(format!("{opener} has {} open for reading", volume.name)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn writer_of(&self, disk: &Disk, volume: &Volume, node: &Node) -> Verdict {
+        for Opened { opener, .. } in self.open_nodes.opened(node).filter(|it| it.opener.writes) {
+            if !self.serves(opener.pid, disk)? {
+                return Ok(Some(format!("{opener} has {} open for writing", volume.name)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The server of an nbd device, which is SPDK, always has it open.
+    fn serves(&self, pid: u32, disk: &Disk) -> Result<bool, Unreadable> {
+        if !disk.name.starts_with("nbd") {
+            return Ok(false);
+        }
+        match self.host.value::<u32>(disk.folder.join("pid"))? {
+            Some(thread) if thread != pid => self.host.exists(format!("/proc/{pid}/task/{thread}")),
+            _ => Ok(true),
+        }
+    }
+
+    fn user_of_any(&self, nodes: &[Node]) -> Option<String> {
+        nodes.iter().find_map(|node| {
+            let name = node.path.to_string_lossy();
+            let of_kernel = || self.kernel.of_node(&name, node);
+            self.holder_of(node).or_else(of_kernel).or_else(|| self.mount_elsewhere(&name, node))
+        })
+    }
+
+    /// These nodes pass commands that write even from a process that has opened them to read.
+    fn holder_of(&self, node: &Node) -> Option<String> {
+        let mut opened = self.open_nodes.opened(node);
+        let holder = opened.find(|it| it.opener.writes || self.stays_open(&it.link))?;
+        Some(format!("{} holds {}", holder.opener, node.path.display()))
+    }
+
+    /// Whether the file behind a `link` in `/proc` is open for longer than a look takes.
+    fn stays_open(&self, link: &Path) -> bool {
+        let is_open = |_| {
+            std::thread::sleep(BUSY_PAUSE);
+            !link.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound)
+        };
+        !self.host.is_live() || (0..READER_RETRIES).all(is_open)
+    }
+
+    fn mount_elsewhere(&self, name: &str, node: &Node) -> Option<String> {
+        let (pid, point) = self.open_nodes.mount_of(node)?;
+        Some(format!("{name} is mounted on {} for process {pid}", point.escape_debug()))
+    }
+
+    fn ask_device(&self, disk: &Disk, target: &Volume) -> Verdict {
+        let name = &target.name;
         // Its first sector is the table of the logical partitions, and no claim on them covers it.
         if let Some(index) = disk.partition(name).and_then(|partition| partition.index)
             && let Some(table) = Table::of(self.host, disk)?
@@ -114,43 +236,12 @@ impl<'a> Usage<'a> {
         Ok(claimed.then(|| format!("{name} refuses an exclusive open")))
     }
 
-    fn known_user(&self, volume: &Volume) -> Verdict {
-        let name = &volume.name;
-        if let Some(reason) = self.kernel.of_volume(volume) {
-            return Ok(Some(reason));
-        }
-        // Neither a loop device nor SPDK's AIO nor a virtual machine claims what it writes to.
-        for disk in self.kernel.disks.iter().filter(|disk| disk.name.starts_with("loop")) {
-            let backing = self.host.label(disk.folder.join("loop/backing_file"))?;
-            if backing.and_then(|path| kernel_name(self.host, &path)).as_ref() == Some(name) {
-                return Ok(Some(format!("{name} is held by {}", disk.name)));
-            }
-        }
-        // The server of an nbd device, which is SPDK, always has it open.
-        let node = volume.device_path();
-        let writer = self.open_nodes.openers_of(&node).find(|opener| opener.writes);
-        let writer = writer.filter(|_| !name.starts_with("nbd"));
-        Ok(writer.map(|writer| format!("{writer} has {name} open for writing")))
-    }
-
-    fn through_vfio(&self, controller: &Controller) -> Verdict {
-        let (folder, vfio) = (controller.pci.folder(), Path::new("/dev/vfio"));
-        let groups = controller.iommu_group.iter();
-        let groups: Vec<_> =
-            groups.flat_map(|it| [vfio.join(it), vfio.join(format!("noiommu-{it}"))]).collect();
-        let devices = self.host.names(folder.join("vfio-dev"))?;
-        let devices = devices.iter().map(|name| vfio.join("devices").join(name));
-        if let Some(reason) = self.holder_of(groups.iter().cloned().chain(devices)) {
-            return Ok(Some(reason));
-        }
-        if !self.host.is_live() {
-            return self.nobody_unless_blind();
-        }
-        // vfio enables a device only while it is open, even by a process that we cannot see.
-        if self.host.value::<u32>(folder.join("enable"))? == Some(0) {
+    /// vfio enables a device only while it is open, even by a process that we cannot see.
+    fn ask_vfio(&self, controller: &Controller) -> Verdict {
+        if self.host.value::<u32>(controller.pci.folder().join("enable"))? == Some(0) {
             return Ok(None);
         }
-        for group in groups {
+        for group in passthrough::vfio_groups(controller) {
             if self.host.exists(&group)? {
                 let unreadable = |source| Unreadable { path: group.clone(), source };
                 let open = || File::open(self.host.path(&group)).map(drop).map_err(unreadable);
@@ -160,26 +251,6 @@ impl<'a> Usage<'a> {
             }
         }
         Ok(Some("a process holds it through vfio".into()))
-    }
-
-    fn through_uio(&self, controller: &Controller) -> Verdict {
-        let names = self.host.names(controller.pci.folder().join("uio"))?;
-        match self.holder_of(names.iter().map(|name| Path::new("/dev").join(name))) {
-            None => self.nobody_unless_blind(),
-            reason => Ok(reason),
-        }
-    }
-
-    fn holder_of(&self, mut nodes: impl Iterator<Item = PathBuf>) -> Option<String> {
-        nodes.find_map(|node| {
-            let opener = self.open_nodes.openers_of(&node).next()?;
-            Some(format!("{opener} holds {}", node.display()))
-        })
-    }
-
-    fn nobody_unless_blind(&self) -> Verdict {
-        let blind = |cause| Unreadable { path: "/proc".into(), source: io::Error::other(cause) };
-        self.open_nodes.blind_spot().map_or(Ok(None), |cause| Err(blind(cause)))
     }
 }
 

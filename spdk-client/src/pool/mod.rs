@@ -3,13 +3,16 @@
 //! Each call holds a [`Ticket`] from its arrival until SPDK is done with it.
 //! Dropping the ticket gives back whatever it held, at any stage.
 
+mod connections;
 mod state;
 mod ticket;
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use connections::Connections;
 use parking_lot::Mutex;
 pub(crate) use state::Mark;
 use state::State;
@@ -18,14 +21,18 @@ use tokio::time::Instant;
 
 use crate::connection::Connection;
 use crate::exchange::Addressee;
-use crate::{Class, Config, Lane, NotSent, Request, Snapshot};
+use crate::{Class, Config, NotSent, Request, Snapshot};
 
 #[derive(Debug)]
 pub(crate) struct Pool(Mutex<State>);
 
 impl Pool {
-    pub fn new(config: &Config) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State::new(config))))
+    pub fn new(socket: &Path, config: &Config) -> Arc<Self> {
+        Arc::new_cyclic(|pool| {
+            let connections =
+                Connections::new(pool.clone(), socket.into(), config.confirm_connections);
+            Self(Mutex::new(State::new(config, connections)))
+        })
     }
 
     pub fn enqueue(
@@ -49,7 +56,9 @@ impl Pool {
     pub fn set_spdk_answers(&self, answers: bool) {
         self.change(|state| {
             state.spdk_answers = answers;
-            state.idle.retain(|_| answers);
+            if !answers {
+                state.connections.shrink_to(0);
+            }
         });
     }
 
@@ -65,33 +74,39 @@ impl Pool {
         }
     }
 
-    pub fn retire(&self) {
-        self.change(|state| state.is_retired = true);
+    /// Keeps no connection in advance from now on, but for `reserved`.
+    pub fn retire(&self, reserved: usize) {
+        self.change(|state| state.retire(reserved));
     }
 
-    /// A kept connection that is still good, and that `lane` may have. Dead ones are closed on the way.
-    pub fn take_idle(&self, lane: Lane) -> Option<Connection> {
-        let next = || {
-            let mut state = self.0.lock();
-            match lane {
-                Lane::Reserved => state.idle.pop_front(),
-                _ if state.idle.len() > state.reserve() => state.idle.pop_back(),
-                _ => None,
-            }
-        };
-        std::iter::from_fn(next).find(Connection::is_usable)
+    /// A kept connection that is still good, whichever lane it is for.
+    pub fn take_idle(&self) -> Option<Connection> {
+        self.0.lock().connections.take(0)
     }
 
     pub fn keep(&self, connection: Connection) {
-        self.0.lock().idle.push_back(connection);
+        self.change(|state| state.connections.keep(connection));
     }
 
     /// Opens the connections that the reserved calls lack, as far as SPDK listens.
-    pub fn fill_reserve(&self, socket: &Path) {
-        let mut state = self.0.lock();
-        state.idle.retain(Connection::is_usable);
-        let missing = state.reserve().saturating_sub(state.idle.len());
-        state.idle.extend((0..missing).map_while(|_| Connection::try_open(socket).ok()));
+    pub fn fill_reserve(&self) {
+        self.fill(State::open_reserve);
+    }
+
+    /// Opens the connections that any lane lacks, as far as SPDK listens.
+    pub fn fill_standby(&self) {
+        self.fill(State::open_wanted);
+    }
+
+    fn fill(&self, open: fn(&mut State) -> io::Result<()>) {
+        let _ = self.change(|state| {
+            state.connections.close_dead();
+            open(state)
+        });
+    }
+
+    pub fn is_opening(&self) -> bool {
+        self.0.lock().connections.opening() > 0
     }
 
     pub fn mark(&self) -> Mark {

@@ -1,24 +1,32 @@
 //! The calls of a pool, and the rules by which they move on.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::Turn;
-use crate::connection::Connection;
+use super::connections::Connections;
+use crate::connection::{Connection, Serial};
 use crate::exchange::{Addressee, Pending};
 use crate::lanes::{Capacity, Holding};
-use crate::{CallInfo, Class, Config, Lane, NotSent, Request, Snapshot, Stage};
+use crate::{Blockage, CallInfo, Class, Config, Lane, NotSent, Request, Snapshot, Stage};
+
+/// An SPDK with room answers on a new connection within a few rounds.
+const ACCEPT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the calls in all normal places may take before that counts as a blockage.
+const PLACE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub holds: bool,
     pub spdk_answers: bool,
-    pub is_retired: bool,
-    /// The latest comes last. SPDK may not have accepted that one yet.
-    pub idle: VecDeque<Connection>,
+    pub connections: Connections,
+    is_retired: bool,
     capacity: Capacity,
     max_waiting: usize,
     next_id: u64,
@@ -27,11 +35,15 @@ pub(super) struct State {
     queues: BTreeMap<Class, BTreeSet<u64>>,
     /// The shareable listings that identical ones wait for, instead of running beside them.
     leaders: BTreeSet<u64>,
+    /// The calls that have a place, and no connection yet.
+    unconnected: BTreeSet<(Lane, u64)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Call {
-    request: Request,
+    method: Arc<str>,
+    /// Its bytes, if it is shareable. No other call's are kept: it may stay abandoned for ever.
+    listing: Option<Bytes>,
     class: Class,
     arrived: Instant,
     reply_by: Instant,
@@ -42,7 +54,7 @@ pub(super) struct Call {
 #[derive(Debug)]
 pub(super) enum Progress {
     Waiting,
-    /// It has left the queue, and has a connection. Without a place, it is abandoned.
+    /// It has left the queue, and counts as a connection. Without a place, it is abandoned.
     Out {
         holding: Holding,
         since: Instant,
@@ -69,18 +81,14 @@ impl Call {
             }
     }
 
-    /// One that has just got its place has not taken a connection yet.
-    fn may_need_a_connection(&self) -> bool {
-        matches!(self.stage(), Some(Stage::Waiting | Stage::Sent))
-    }
-
-    fn asks(&self, request: &Request) -> bool {
-        self.request.as_bytes() == request.as_bytes()
+    fn asks(&self, listing: Option<&Bytes>) -> bool {
+        listing.is_some() && self.listing.as_ref() == listing
     }
 
     fn stage(&self) -> Option<Stage> {
         match self.progress {
             Progress::Waiting => Some(Stage::Waiting),
+            Progress::Out { holding, .. } if !holding.is_connected => Some(Stage::Waiting),
             Progress::Out { holding, .. } if holding.place.is_some() => Some(Stage::Sent),
             Progress::Out { .. } => Some(Stage::Abandoned),
             Progress::Sharing(_) => Some(Stage::Shared),
@@ -90,23 +98,41 @@ impl Call {
 
     fn describe(&self) -> Option<CallInfo> {
         let stage = self.stage()?;
-        let method = Arc::clone(self.request.method());
+        let method = Arc::clone(&self.method);
         Some(CallInfo { method, lane: self.class.lane, stage, age: self.arrived.elapsed() })
     }
 }
 
 impl State {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, connections: Connections) -> Self {
         let (capacity, max_waiting) = (Capacity::new(config), config.max_waiting);
-        Self { capacity, max_waiting, spdk_answers: true, ..Self::default() }
+        Self { connections, capacity, max_waiting, spdk_answers: true, ..Self::default() }
     }
 
     pub fn is_paused(&self) -> bool {
         self.holds && !self.spdk_answers
     }
 
-    pub fn reserve(&self) -> usize {
-        if self.is_retired { 0 } else { self.capacity.reserve() }
+    /// Opens the connections that the reserved calls lack.
+    pub fn open_reserve(&mut self) -> io::Result<()> {
+        self.connections.grow_to(self.capacity.on_standby(Lane::Reserved))
+    }
+
+    /// Opens the connections that any lane lacks.
+    pub fn open_wanted(&mut self) -> io::Result<()> {
+        self.connections.grow_to(self.capacity.connections_wanted())
+    }
+
+    /// Closes the standby but for `reserved`. The successor needs those slots for its own, and
+    /// would never get them if the calls that wait here took them and hung.
+    pub fn retire(&mut self, reserved: usize) {
+        let standby =
+            self.capacity.on_standby(Lane::Reserved) + self.capacity.on_standby(Lane::Urgent);
+        self.capacity.give_up_standby(reserved);
+        self.is_retired = true;
+        let kept = self.capacity.on_standby(Lane::Reserved);
+        self.connections.shrink_to(self.connections.idle());
+        (kept..standby).for_each(|_| drop(self.connections.take(kept)));
     }
 
     pub fn mark(&self) -> Mark {
@@ -119,9 +145,15 @@ impl State {
         class: Class,
         reply_by: Instant,
     ) -> Result<u64, NotSent> {
-        let (request, arrived) = (request.clone(), Instant::now());
-        let call =
-            Call { request, class, arrived, reply_by, progress: Progress::Waiting, waker: None };
+        let call = Call {
+            method: Arc::clone(request.method()),
+            listing: class.shareable.then(|| request.as_bytes().clone()),
+            class,
+            arrived: Instant::now(),
+            reply_by,
+            progress: Progress::Waiting,
+            waker: None,
+        };
         let waiting = self.queues.values().map(BTreeSet::len).sum();
         let in_its_lane = self.queues.iter().filter(|(other, _)| other.lane == class.lane);
         let in_its_lane = in_its_lane.map(|(_, queue)| queue.len()).sum();
@@ -132,7 +164,7 @@ impl State {
         }
         let id = self.next_id;
         self.next_id += 1;
-        self.note_arrival(&call.request);
+        self.note_arrival(request.as_bytes());
         self.insert(id, call);
         Ok(id)
     }
@@ -146,9 +178,11 @@ impl State {
         }
         // Opening one for each call that is left would delay the successor's own connections.
         if self.is_retired {
-            let unanswered =
-                self.calls.values().filter(|call| call.may_need_a_connection()).count();
-            self.idle.truncate(unanswered);
+            let queued: usize = self.queues.values().map(BTreeSet::len).sum();
+            self.connections.shrink_to(queued + self.capacity.connections_wanted());
+        }
+        for (_, id) in &self.unconnected {
+            self.calls[id].waker.iter().for_each(Waker::wake_by_ref);
         }
     }
 
@@ -165,7 +199,7 @@ impl State {
     fn follows_a_leader(&self, call: &Call) -> bool {
         call.class.shareable
             && call.class.lane == Lane::Normal
-            && self.leaders.iter().any(|id| self.calls[id].asks(&call.request))
+            && self.leaders.iter().any(|id| self.calls[id].asks(call.listing.as_ref()))
     }
 
     pub fn poll_turn(&mut self, id: u64, context: &Context<'_>) -> Poll<Turn> {
@@ -179,18 +213,54 @@ impl State {
         turn.map_or(Poll::Pending, Poll::Ready)
     }
 
+    /// Gets a connection for a call that has its place. Of those that fail, it heeds the ones from `first` on.
+    pub fn poll_connection(
+        &mut self,
+        id: u64,
+        first: Serial,
+        context: &Context<'_>,
+    ) -> Poll<io::Result<Connection>> {
+        let call = self.calls.get_mut(&id).expect("a call lasts as long as its ticket");
+        call.waker = Some(context.waker().clone());
+        let lane = call.class.lane;
+        let ahead = self.unconnected.range((lane, 0)..(lane, id)).count();
+        let withheld = self.capacity.withheld_from(lane) + ahead;
+        let connection = match self.connections.take(withheld) {
+            Some(connection) => connection,
+            None => {
+                let failure =
+                    self.connections.failure_since(first).or_else(|| self.open_wanted().err());
+                let Some(connection) = self.connections.take(withheld) else {
+                    return failure.map_or(Poll::Pending, |error| Poll::Ready(Err(error)));
+                };
+                connection
+            }
+        };
+        self.calls.entry(id).and_modify(|call| call.waker = None);
+        self.change_holding(id, |holding, _| holding.is_connected = true);
+        // If the next spare cannot be opened, the call that needs it will hear why.
+        let _ = self.open_wanted();
+        self.dispatch();
+        Poll::Ready(Ok(connection))
+    }
+
     /// Whether the call goes on to gather callers.
     pub fn finish(&mut self, id: u64, callers: usize) -> bool {
         let is_in_demand = self.leaders.contains(&id)
             && (callers > 1
-                || self.waiting_for(&self.calls[&id].request, self.mark()).next().is_some());
+                || self
+                    .waiting_for(self.calls[&id].listing.as_ref(), self.mark())
+                    .next()
+                    .is_some());
         self.advance(id, Progress::Done { gathering: if is_in_demand { callers } else { 0 } });
         is_in_demand
     }
 
-    fn note_arrival(&mut self, request: &Request) {
+    fn note_arrival(&mut self, request: &Bytes) {
         let gatherer = self.leaders.iter().find_map(|id| match &self.calls[id] {
-            call @ &Call { progress: Progress::Done { gathering }, .. } if call.asks(request) => {
+            call @ &Call { progress: Progress::Done { gathering }, .. }
+                if call.asks(Some(request)) =>
+            {
                 Some((*id, gathering))
             }
             _ => None,
@@ -201,7 +271,7 @@ impl State {
     }
 
     pub fn gather_sharers(&mut self, request: &Request, sent: Mark) -> Vec<Addressee> {
-        let sharers = Vec::from_iter(self.waiting_for(request, sent));
+        let sharers = Vec::from_iter(self.waiting_for(Some(request.as_bytes()), sent));
         let share = |id| {
             let (addressee, pending) = Addressee::new(self.calls[&id].reply_by);
             self.advance(id, Progress::Sharing(Some(pending)));
@@ -210,34 +280,63 @@ impl State {
         sharers.into_iter().map(share).collect()
     }
 
-    fn waiting_for(&self, request: &Request, before: Mark) -> impl Iterator<Item = u64> {
+    fn waiting_for(&self, listing: Option<&Bytes>, before: Mark) -> impl Iterator<Item = u64> {
         let queues = self.queues.iter().filter(|(class, _)| class.shareable);
         let ids = queues.flat_map(move |(_, queue)| queue.range(..before.0).copied());
-        ids.filter(|id| self.calls[id].asks(request))
+        ids.filter(move |id| self.calls[id].asks(listing))
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let calls: Vec<_> = self.calls.values().filter_map(Call::describe).collect();
         let is_moving =
             calls.iter().any(|call| (call.lane, call.stage) == (Lane::Normal, Stage::Sent));
-        let is_wedged = !is_moving && !self.capacity.has_connection_for(Lane::Normal);
-        Snapshot { calls, idle_connections: self.idle.len(), is_wedged }
+        let blockage = self.blockage(is_moving);
+        Snapshot {
+            calls,
+            idle_connections: self.connections.idle(),
+            new_connections: self.connections.opening(),
+            is_wedged: matches!(blockage, Some(Blockage::Abandoned | Blockage::NoConnection)),
+            blockage,
+        }
+    }
+
+    fn blockage(&self, has_sent_calls: bool) -> Option<Blockage> {
+        let took_a_place_within = |time| {
+            self.calls.values().any(|call| {
+                matches!(call.progress, Progress::Out { holding, since }
+                    if holding.place == Some(Lane::Normal) && holding.is_connected && since.elapsed() < time)
+            })
+        };
+        let has_idle = self.connections.idle() > self.capacity.withheld_from(Lane::Normal);
+        let has_connection = self.capacity.has_connection_for(Lane::Normal);
+        let is_unaccepted = !has_idle && self.connections.longest_wait() >= ACCEPT_PATIENCE;
+        let is_connecting = self.unconnected.iter().any(|(lane, _)| *lane == Lane::Normal);
+        let is_full = !(has_connection && self.capacity.has_normal_place());
+        if !has_connection && !has_sent_calls && !is_connecting {
+            Some(Blockage::Abandoned)
+        } else if is_unaccepted && !took_a_place_within(ACCEPT_PATIENCE) {
+            Some(Blockage::NoConnection)
+        } else if is_full && !is_connecting && !took_a_place_within(PLACE_PATIENCE) {
+            Some(Blockage::SlowCalls)
+        } else {
+            None
+        }
     }
 
     pub fn free_shares_taken_before(&mut self, moment: Instant) {
         for id in Vec::from_iter(self.calls.keys().copied()) {
-            self.let_go(id, |holding, since| {
+            self.change_holding(id, |holding, since| {
                 holding.share.take_if(|_| since < moment);
             });
         }
     }
 
-    /// Has a call that is out give back part of what it holds.
-    pub fn let_go(&mut self, id: u64, give_back: impl FnOnce(&mut Holding, Instant)) {
+    /// Changes what a call that is out holds.
+    pub fn change_holding(&mut self, id: u64, change: impl FnOnce(&mut Holding, Instant)) {
         if let Some(&Call { progress: Progress::Out { mut holding, since }, .. }) =
             self.calls.get(&id)
         {
-            give_back(&mut holding, since);
+            change(&mut holding, since);
             self.advance(id, Progress::Out { holding, since });
         }
     }
@@ -252,7 +351,10 @@ impl State {
     fn insert(&mut self, id: u64, call: Call) {
         match call.progress {
             Progress::Waiting => drop(self.queues.entry(call.class).or_default().insert(id)),
-            Progress::Out { holding, .. } => self.capacity.take(call.class, holding),
+            Progress::Out { holding, .. } => {
+                self.capacity.take(call.class, holding);
+                self.unconnected.extend((!holding.is_connected).then_some((call.class.lane, id)));
+            }
             Progress::Sharing(_) | Progress::Done { .. } => {}
         }
         if call.leads() {
@@ -269,6 +371,7 @@ impl State {
             Progress::Sharing(_) | Progress::Done { .. } => {}
         }
         self.leaders.remove(&id);
+        self.unconnected.remove(&(call.class.lane, id));
         Some(call)
     }
 }
@@ -286,13 +389,14 @@ mod tests {
     }
 
     fn sent(state: &State) -> Vec<u64> {
-        let sent = state.calls.iter().filter(|(_, call)| call.stage() == Some(Stage::Sent));
+        let sent =
+            state.calls.iter().filter(|(_, call)| matches!(call.progress, Progress::Out { .. }));
         sent.map(|(id, _)| *id).collect()
     }
 
     #[test]
     fn a_lone_callers_next_listing_does_not_wait() {
-        let mut state = State::new(&Config::default());
+        let mut state = State::new(&Config::default(), Connections::default());
         let first = ask(&mut state);
         assert!(!state.finish(first, 1));
         let next = ask(&mut state);
@@ -301,7 +405,7 @@ mod tests {
 
     #[test]
     fn a_listing_in_demand_runs_again_when_its_callers_are_back_or_its_ticket_is_dropped() {
-        let mut state = State::new(&Config::default());
+        let mut state = State::new(&Config::default(), Connections::default());
         let first = ask(&mut state);
         assert!(state.finish(first, 2));
         let second = ask(&mut state);

@@ -1,6 +1,7 @@
 //! One call's claim on the pool.
 
 use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
 
 use super::Pool;
@@ -29,6 +30,17 @@ impl Ticket {
         poll_fn(|context| self.pool.0.lock().poll_turn(self.id, context)).await
     }
 
+    /// Waits for a connection that SPDK has taken, whether a new one or one that comes free.
+    pub async fn connection(&self) -> io::Result<Connection> {
+        let mut first = None;
+        poll_fn(|context| {
+            let mut state = self.pool.0.lock();
+            let first = *first.get_or_insert(state.connections.next_serial());
+            state.poll_connection(self.id, first, context)
+        })
+        .await
+    }
+
     /// Goes back to the queue, ahead of later arrivals.
     pub fn requeue(&self) {
         self.pool.change(|state| state.advance(self.id, Progress::Waiting));
@@ -36,7 +48,7 @@ impl Ticket {
 
     /// Frees the place. SPDK still has the work, so its connection and its share go on counting.
     pub fn abandon(&self) {
-        self.pool.change(|state| state.let_go(self.id, |holding, _| holding.place = None));
+        self.pool.change(|state| state.change_holding(self.id, |holding, _| holding.place = None));
     }
 
     /// Ends a call that had `callers`, and keeps its connection for the next.
@@ -45,7 +57,7 @@ impl Ticket {
     /// until as many callers have asked again, or until the ticket is dropped.
     pub fn finish(&self, connection: Option<Connection>, callers: usize) -> bool {
         self.pool.change(|state| {
-            state.idle.extend(connection);
+            connection.into_iter().for_each(|it| state.connections.keep(it));
             state.finish(self.id, callers)
         })
     }

@@ -1,5 +1,7 @@
 //! The monitor, and the proof of death.
 
+use std::fs::File;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use spdk_client::sim::{Flavor, Options, Simulator};
@@ -114,4 +116,48 @@ async fn death_is_proven_only_when_the_socket_refuses_and_the_lock_is_free() {
     assert!(!is_provably_dead(&link).await, "alive behind a link");
     simulator.stop();
     assert!(is_provably_dead(&socket).await, "stopped");
+}
+
+#[tokio::test]
+async fn looking_for_proof_never_keeps_spdk_from_its_lock() {
+    let folder = Folder::new();
+    let socket = folder.socket();
+    folder.simulator().kill();
+    let lock = socket.with_added_extension("lock");
+    let starts = std::thread::spawn(move || {
+        let start = || File::options().read(true).write(true).open(&lock).unwrap().try_lock();
+        (0..200_000).filter(|_| start().is_err()).count()
+    });
+    while !starts.is_finished() {
+        is_provably_dead(&socket).await;
+    }
+    assert_eq!(starts.join().unwrap(), 0, "starts failed");
+    assert!(is_provably_dead(&socket).await);
+}
+
+/// The kernel's list of locks shifts between two reads when an earlier lock is released.
+#[tokio::test]
+async fn other_locks_that_come_and_go_never_hide_spdks() {
+    let folder = Folder::new();
+    let socket = folder.socket();
+    let lock = socket.with_added_extension("lock");
+    let held = Arc::new(Barrier::new(2));
+    let others = std::thread::spawn({
+        let held = Arc::clone(&held);
+        move || {
+            let spdks = File::create(&lock).unwrap();
+            spdks.lock().unwrap();
+            held.wait();
+            let files = ["a", "b"].map(|it| File::create(lock.with_file_name(it)).unwrap());
+            for _ in 0..300_000 {
+                files.iter().for_each(|file| file.lock().unwrap());
+                files.iter().for_each(|file| file.unlock().unwrap());
+            }
+            spdks
+        }
+    });
+    held.wait();
+    while !others.is_finished() {
+        assert!(!is_provably_dead(&socket).await);
+    }
 }

@@ -1,5 +1,6 @@
 //! The pool: what it keeps, what it counts, and what it never sends.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
 use spdk_client::api::SpdkClient;
@@ -171,4 +172,11 @@ async fn a_reply_cut_off_at_32_mib_fails_without_waiting_for_the_timeout() {
             .unwrap();
     let reply = client.call(&request).await;
     assert!(matches!(reply, Err(Error::OutcomeUnknown(OutcomeUnknown::CutOff))), "{reply:?}");
+}
+
+/// These traits are part of the interface, and a private field can take them away.
+#[test]
+fn a_config_may_cross_threads_and_panics() {
+    fn crosses<T: Send + Sync + UnwindSafe + RefUnwindSafe>() {}
+    crosses::<Config>();
 }

@@ -46,9 +46,15 @@ fn of_all(bench: &Bench, name: &str, unit: &'static str, measure: impl Fn(&Route
     }
 }
 
-fn without_sharing(bench: &Bench, unit: &'static str, measure: impl Fn(&Route) -> f64) -> Row {
+/// The row `shared` again, as for listings that differ: the agent runs each by itself.
+fn without_sharing(
+    bench: &Bench,
+    shared: &Row,
+    name: &str,
+    measure: impl Fn(&Route) -> f64,
+) -> Row {
     let proxy = bench.proxy(Program::Agent, &[("SPDK_AGENT_SHARE_LISTINGS", "false".into())]);
-    Row::new("the same, with sharing off", unit, measure(&proxy.route))
+    Row { name: name.into(), agent: measure(&proxy.route), ..*shared }
 }
 
 pub fn targets(bench: &Bench, report: &mut Report) {
@@ -56,17 +62,18 @@ pub fn targets(bench: &Bench, report: &mut Report) {
     report.add(row, &[Target::TimesMore(7.0), Target::ShareOfDirect(0.95)]);
 
     let listings = |route: &Route| rate(route, 16, &listing());
-    report.add(of_all(bench, "Listings, 16 callers", "/s", listings), &[Target::TimesMore(20.0)]);
-    report.add(without_sharing(bench, "/s", listings), &[]);
+    let shared = of_all(bench, "Identical listings, 16 callers", "/s", listings);
+    let unshared = without_sharing(bench, &shared, "Listings that share no reply", listings);
+    report.add(shared, &[Target::TimesMore(20.0)]);
+    report.add(unshared, &[Target::TimesMore(20.0)]);
 
     let urgent = |route: &Route| {
         under_load(route, 4, &listing(), |_| latency(route, &small().timeout(1), 400, 0.99))
     };
-    report.add(
-        of_all(bench, "p99 of an urgent call beside 4 listers", " ms", urgent),
-        &[Target::TimesLess(5.0)],
-    );
-    report.add(without_sharing(bench, " ms", urgent), &[]);
+    let shared = of_all(bench, "p99 of an urgent call beside 4 listers", " ms", urgent);
+    let unshared = without_sharing(bench, &shared, "The same, if they share no reply", urgent);
+    report.add(shared, &[Target::TimesLess(5.0)]);
+    report.add(unshared, &[Target::TimesLess(5.0)]);
 
     let cpu = |proxy: &Proxy| {
         under_load(&proxy.route, 16, &small(), |replies| {
@@ -78,13 +85,15 @@ pub fn targets(bench: &Bench, report: &mut Report) {
     report
         .add(of_proxies(bench, "CPU per small call", " µs", &[], cpu), &[Target::TimesLess(25.0)]);
 
-    let at_rest = |proxy: &Proxy| {
-        proxy.route.caller().call(&small());
-        sleep(Duration::from_secs(3));
-        proxy.process.memory("VmRSS") as f64 / MIB
+    let at_rest = |name, figure| {
+        of_proxies(bench, name, " MiB", &[], |proxy| {
+            proxy.route.caller().call(&small());
+            sleep(Duration::from_secs(3));
+            proxy.process.memory(figure) as f64 / MIB
+        })
     };
-    report
-        .add(of_proxies(bench, "Memory at rest", " MiB", &[], at_rest), &[Target::TimesLess(10.0)]);
+    report.add(at_rest("Memory at rest, resident", "VmRSS"), &[Target::TimesLess(10.0)]);
+    report.add(at_rest("Memory at rest, anonymous", "RssAnon"), &[]);
 
     let alone = |route: &Route| latency(route, &small(), 300, 0.5);
     report.add(
@@ -145,7 +154,6 @@ pub fn restart(bench: &Bench, report: &mut Report) {
 
 /// One caller's listing at two sizes.
 pub fn growth(bench: &mut Bench, report: &mut Report) {
-    let mut smaller: Option<(f64, f64, f64)> = None;
     for bdevs in [2_000, 20_000] {
         bench.grow_to(bdevs);
         let megabytes = bench.direct().caller().call(&listing()) as f64 / 1e6;
@@ -161,12 +169,8 @@ pub fn growth(bench: &mut Bench, report: &mut Report) {
                 latency(&proxy.route, &listing(), 5, 0.5);
                 proxy.process.memory("VmHWM").saturating_sub(at_rest) as f64 / MIB
             });
-        let figures = (megabytes, time.agent, memory.agent);
-        let [time_limit, memory_limit] = smaller.map_or([None; 2], |(size, time, memory)| {
-            [time, memory].map(|figure| Some(Target::AtMost(figure * megabytes / size)))
-        });
-        report.add(time, time_limit.as_slice());
-        report.add(memory, memory_limit.as_slice());
-        smaller = Some(figures);
+        // The agent passes a reply on only once it is whole, so the reply travels twice.
+        report.add(time, &[Target::TimesDirect(2.0)]);
+        report.add(memory, &[Target::AtMost(2.0 * megabytes * 1e6 / MIB)]);
     }
 }

@@ -17,6 +17,8 @@ pub enum Target {
     TimesLess(f64),
     ShareOfDirect(f64),
     AboveDirect(f64),
+    /// At most so many times the direct socket's figure.
+    TimesDirect(f64),
     AtMost(f64),
 }
 
@@ -71,6 +73,9 @@ impl Report {
             ),
             Target::AboveDirect(aim) => {
                 (agent - direct <= aim, format!("{:+.2}{} ({aim})", agent - direct, row.unit))
+            }
+            Target::TimesDirect(aim) => {
+                (agent / direct <= aim, format!("{:.1} times direct ({aim})", agent / direct))
             }
             Target::AtMost(aim) => (agent <= aim, format!("(at most {})", row.show(Some(aim)))),
         };

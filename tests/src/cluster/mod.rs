@@ -1,6 +1,6 @@
 //! A real Kubernetes control plane inside a sandbox, with the shipped manifests and cluster DNS.
 //!
-//! Starting one takes seconds of CPU, so a test runs several [scenarios](Cluster::scenarios) on it,
+//! Starting one takes seconds of CPU, so a [`Suite`](crate::Suite) runs several scenarios on it,
 //! each with a [`Worker`] of its own.
 
 mod api;
@@ -12,10 +12,9 @@ mod worker;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU8;
+use std::thread;
 use std::time::Duration;
-use std::{iter, thread};
 
 pub use api::{Api, Reply};
 pub use audit::Audited;
@@ -39,9 +38,6 @@ pub const AGENT_ACCOUNT: &str = "spdk-agent";
 const MANIFESTS: [&str; 4] =
     ["rbac.yaml", "spdk-pods.yaml", "admission-policy.yaml", "services.yaml"];
 
-/// Scenarios at a time. With many more, a busy machine's API server answers nobody in time.
-const LANES: usize = 5;
-
 /// Like [`wait_for`], with longer pauses: each look costs the API server a TLS handshake.
 #[track_caller]
 pub fn poll<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -51,15 +47,6 @@ pub fn poll<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
             None
         })
     })
-}
-
-/// A test's part that shares a cluster with others, and its name.
-pub type Scenario = (&'static str, fn(&Cluster));
-
-/// Lists functions as [`Scenario`]s.
-#[macro_export]
-macro_rules! scenarios {
-    ($($function:path),+ $(,)?) => { &[$((stringify!($function), $function)),+] };
 }
 
 /// etcd, the API server, the controller manager and CoreDNS. Dropping it stops them.
@@ -96,6 +83,11 @@ impl Cluster {
         cluster
     }
 
+    /// Like [`start`](Self::start), in a sandbox of its own.
+    pub fn enter() -> Self {
+        Self::start(&Sandbox::enter())
+    }
+
     /// Waits until the admission policy is enforced, which is a moment after it was applied.
     pub fn await_policy(&self) {
         let agent = self.admin.with_token(&self.token(AGENT_ACCOUNT, None));
@@ -105,27 +97,6 @@ impl Cluster {
             let reply = agent.send("POST", &format!("{}?dryRun=All", paths::NODE_EVENTS), &event);
             reply.message().contains("ValidatingAdmissionPolicy")
         });
-    }
-
-    /// Runs `scenarios` side by side, and fails if any does. The variable `SCENARIO` picks some by name.
-    pub fn scenarios(&self, scenarios: &[Scenario]) {
-        let filter = std::env::var("SCENARIO").unwrap_or_default();
-        let waiting = Mutex::new(scenarios.iter().filter(|(name, _)| name.contains(&filter)));
-        let next = || waiting.lock().expect("an unpoisoned lock").next();
-        // Each gets a thread of its own, whose name shows in a panic.
-        let fails = |&&(name, scenario): &&Scenario| {
-            thread::scope(|scope| {
-                let thread = thread::Builder::new().name(name.to_owned());
-                let running = thread.spawn_scoped(scope, move || scenario(self));
-                running.expect("start a thread").join().is_err()
-            })
-        };
-        let failed: Vec<_> = thread::scope(|scope| {
-            let lane = || Vec::from_iter(iter::from_fn(next).filter(fails).map(|(name, _)| *name));
-            let lanes = [(); LANES].map(|()| scope.spawn(lane));
-            lanes.into_iter().flat_map(|lane| lane.join().expect("a lane ends")).collect()
-        });
-        assert!(failed.is_empty(), "these scenarios failed: {failed:#?}");
     }
 
     /// Kills the API server. etcd keeps its data.

@@ -99,6 +99,26 @@ impl FakeHost {
         self.write("/proc/meminfo", format!("MemTotal: {kib} kB\nMemAvailable: {kib} kB\n{pages}"))
     }
 
+    /// Sets a NUMA node's own memory, in bytes.
+    pub fn node_memory(&self, node: u32, total: u64, free: u64) -> &Self {
+        let line = |key, bytes: u64| format!("Node {node} {key}: {:>12} kB", bytes >> 10);
+        let text = [line("MemTotal", total), line("MemFree", free)].join("\n");
+        self.write(format!("/sys/devices/system/node/node{node}/meminfo"), text)
+    }
+
+    /// Mounts a hugetlbfs whose pages have a size such as `2M`.
+    pub fn hugetlbfs(&self, point: &str, size: &str) -> &Self {
+        let line =
+            format!("40 1 0:40 / {point} rw shared:9 - hugetlbfs hugetlbfs rw,pagesize={size}");
+        self.append("/proc/1/mountinfo", line)
+    }
+
+    /// Takes some of its `count` CPUs offline.
+    pub fn offline(&self, count: u32, offline: &[u32]) -> &Self {
+        let online = (0..count).filter(|cpu| !offline.contains(cpu)).map(|cpu| cpu.to_string());
+        self.write("/sys/devices/system/cpu/online", Vec::from_iter(online).join(","))
+    }
+
     /// Adds NUMA nodes with `cores` each and empty hugepage pools. As on Intel
     /// machines, every core's first thread is numbered before any second one.
     pub fn cpus(&self, nodes: u32, cores: u32, threads: u32) -> &Self {

@@ -12,11 +12,12 @@ use spdk_agent_tests::cluster::{
 use spdk_agent_tests::http::{Endpoint, Request};
 use spdk_agent_tests::kubelet::{Kubelet, NODE_ADDRESS};
 use spdk_agent_tests::pki::Authority;
-use spdk_agent_tests::{PASSWORD, RPC_PORT, Sandbox, Spdk, USERNAME, eventually, run, wait_for};
+use spdk_agent_tests::{
+    PASSWORD, RPC_PORT, Sandbox, Spdk, USERNAME, eventually, run, under_load, wait_for,
+};
 
 use crate::helm::chart;
 use crate::image::{Image, REPOSITORY, TAG};
-use crate::load::under_load;
 
 const NODE: &str = "worker-1";
 const NODE_API_PORT: u16 = 5000;
@@ -40,7 +41,7 @@ fn a_release_installs_upgrades_under_load_and_uninstalls() {
     let log = release.install(spdk.socket());
     release.restart_and_upgrade_under_load();
     release.serve_mutual_tls();
-    release.leave_storage_duty();
+    release.unlabel_the_worker();
 
     release.helm(&["uninstall", "trial"]);
     eventually("no pod is left", || cluster.admin.list(paths::PODS).is_empty());
@@ -137,7 +138,7 @@ impl Release<'_> {
         }
     }
 
-    fn leave_storage_duty(&self) {
+    fn unlabel_the_worker(&self) {
         self.upgrade("storageNodes.storage=yes,probeOnly.enabled=true");
         self.await_pod("probe", "");
         self.cluster.admin.patch(&node_path(), json!({"metadata": {"labels": {LABEL: null}}}));

@@ -5,7 +5,6 @@
 mod helm;
 mod image;
 mod install;
-mod load;
 mod rendering;
 mod scraping;
 mod stand_ins;

@@ -81,11 +81,11 @@ fn it_holds_what_the_agent_runs_and_no_identity_of_a_host() {
     let sandbox = Sandbox::enter();
     let Some(image) = Image::get(&sandbox) else { return };
     let list = |folder| run(sandbox.command("ls").arg("-A").arg(image.root.join(folder))).success();
-    assert_eq!(list("usr/bin"), "busctl\nmodprobe\npython3\nsh\nspdk-agent\nsudo\n");
+    assert_eq!(list("usr/bin"), "modprobe\npython3\nsh\nspdk-agent\nsudo\n");
     for identity in ["etc/nvme", "etc/machine-id", "var/lib/nvme"] {
         assert!(!image.root.join(identity).exists(), "{identity}");
     }
-    run(&mut image.command(&sandbox, &["busctl", "--version"])).success();
+    run(&mut image.command(&sandbox, &["/sbin/wipefs", "--version"])).success();
 }
 
 #[test]

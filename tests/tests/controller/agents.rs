@@ -50,7 +50,7 @@ fn await_node_event(cluster: &Cluster, worker: &Worker, reason: &str) -> String 
     await_event(cluster, "default", &worker.name, reason)
 }
 
-pub fn an_unreachable_worker_keeps_its_record_until_it_leaves_duty(cluster: &Cluster) {
+pub fn an_unreachable_worker_keeps_its_record_while_it_is_meant_for_storage(cluster: &Cluster) {
     let (worker, launch) = storage_worker(cluster, "silent");
     publish(cluster, &worker, &launch);
     let slice = cluster.admin.get(&slice_path(&worker));

@@ -39,8 +39,17 @@ impl<'a> Host<'a> {
     }
 
     pub fn set_ready(&self, status: &str) {
+        self.set_ready_in(2020, status);
+    }
+
+    /// With a time after that of every fencing so far, as it is in a real cluster.
+    pub fn set_ready_after_fencing(&self, status: &str) {
+        self.set_ready_in(2990, status);
+    }
+
+    fn set_ready_in(&self, year: u32, status: &str) {
         self.transitions.set(self.transitions.get() + 1);
-        let since = format!("2020-01-01T00:{:02}:00Z", self.transitions.get());
+        let since = format!("{year}-01-01T00:{:02}:00Z", self.transitions.get());
         self.patch_ready(json!({"type": "Ready", "status": status, "lastTransitionTime": since}));
     }
 

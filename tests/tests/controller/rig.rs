@@ -1,4 +1,4 @@
-//! The cluster's set-up, and the controller as a process.
+//! The controller as a process, and ways to wait for what it does.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,10 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use spdk_agent_tests::cluster::{API_PORT, Cluster, paths};
+use serde_json::Value;
+use spdk_agent_tests::cluster::{Cluster, paths};
 use spdk_agent_tests::http::Endpoint;
 use spdk_agent_tests::{Metrics, OPS_PORT, Process, agent_binary, eventually, run};
-
-use crate::relay::PLAIN_PORT;
 
 /// The namespaces that controllers remediate.
 pub const APPS: &str = "apps";
@@ -43,35 +41,6 @@ pub fn apply(cluster: &Cluster, path: &str, flags: &[&str]) {
 /// Lets the controller remediate in `namespace`.
 pub fn grant(cluster: &Cluster, namespace: &str) {
     apply(cluster, "manifests/controller-remediation.yaml", &["--namespace", namespace]);
-}
-
-/// Returns the processes that must last as long as the cluster.
-pub fn prepare(cluster: &Cluster) -> [Process; 2] {
-    // What really keeps a claim while a pod has it, and what makes the next of each.
-    let manager = Process::spawn(
-        (cluster.command("kube-controller-manager"))
-            .args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"])
-            .arg(cluster.admin_kubeconfig())
-            .arg("--controllers=pvc-protection,statefulset"),
-    );
-    apply(cluster, "manifests/controller.yaml", &[]);
-    apply(cluster, "tests/fixtures/controller/storage-nodes.yaml", &[]);
-    for name in [APPS, MORE_APPS, UNLISTED] {
-        cluster.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
-        grant(cluster, name);
-        await_object(
-            cluster,
-            &format!("/api/v1/namespaces/{name}/serviceaccounts/default"),
-            |_| true,
-        );
-    }
-    let token = cluster.token("spdk-agent-controller", None);
-    let kubeconfig = cluster.kubeconfig("controller", &token, API_PORT);
-    let port = format!("--port={PLAIN_PORT}");
-    let plain =
-        Process::spawn(cluster.kubectl().env("KUBECONFIG", kubeconfig).args(["proxy", &port]));
-    until("kubectl proxy listens", || Endpoint::local(PLAIN_PORT).is_open());
-    [manager, plain]
 }
 
 /// Like `eventually`, at a pace that leaves the API server time for the controller.

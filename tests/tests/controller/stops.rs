@@ -6,6 +6,7 @@ use spdk_agent_tests::{agent_binary, run};
 
 use crate::app::*;
 use crate::rig::*;
+use crate::stage::{install_health_check, install_template};
 
 const LEADER_LEASE: &str = "spdk-agent-controller";
 
@@ -17,22 +18,13 @@ fn await_report(cluster: &Cluster, reason: &str, text: &str) {
     });
 }
 
-/// Leaves the prerequisites installed, for all other scenarios.
 pub fn missing_prerequisites_are_named_until_they_are_installed(cluster: &Cluster) {
     // A watch of a kind that is missing comes back only after its backoff.
     let controller = Controller::acting(cluster, &["--rescan-interval=1s"]);
     controller.await_unready("no NodeHealthCheck and no SelfNodeRemediationTemplate");
     await_event(cluster, NAMESPACE, LEADER_LEASE, "PrerequisitesMissing");
 
-    apply(cluster, "tests/fixtures/controller/medik8s.yaml", &[]);
-    let install = |api: &str, scope: &str, kind: &str| {
-        let collection = format!("/apis/{api}{scope}/{}s", kind.to_lowercase());
-        let object = json!({"apiVersion": api, "kind": kind, "metadata": {"name": "workers"}});
-        until("the CRD is served", || {
-            cluster.admin.send("POST", &collection, &object).status == 201
-        });
-    };
-    install("remediation.medik8s.io/v1alpha1", "", "NodeHealthCheck");
+    install_health_check(cluster);
     controller.await_unready("there is no SelfNodeRemediationTemplate");
     let host = Host::new(cluster, "early");
     let claim = host.local_claim();
@@ -40,7 +32,7 @@ pub fn missing_prerequisites_are_named_until_they_are_installed(cluster: &Cluste
     claim.await_hold("PrerequisitesMissing");
     assert!(claim.annotations().is_null());
 
-    install(REMEDIATION_API, "/namespaces/default", "SelfNodeRemediationTemplate");
+    install_template(cluster);
     controller.await_ready();
     claim.await_mark();
 }

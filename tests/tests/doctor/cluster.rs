@@ -1,10 +1,10 @@
 //! What the doctor finds in Kubernetes, with the agent's own token.
 
 use serde_json::json;
+use spdk_agent_tests::agent_binary;
 use spdk_agent_tests::cluster::{Cluster, PROXY_SERVICE};
 use spdk_agent_tests::fake_host::FakeHost;
 use spdk_agent_tests::pki::{Authority, MountedSecret};
-use spdk_agent_tests::{Sandbox, agent_binary};
 
 use crate::patient::Report;
 
@@ -12,7 +12,7 @@ const STORAGE: &str = "/apis/storage.k8s.io/v1";
 
 #[test]
 fn records_rights_names_and_topologies() {
-    let cluster = Cluster::start(&Sandbox::enter());
+    let cluster = Cluster::enter();
     let worker = cluster.worker("worker-1.example.com");
     let host = FakeHost::new(worker.folder.join("host"));
     let doctor = || {

@@ -2,7 +2,9 @@
 
 #![cfg(test)]
 
+mod advice;
 mod bundle;
 mod cluster;
 mod host;
 mod patient;
+mod serving;

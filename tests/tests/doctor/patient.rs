@@ -82,6 +82,16 @@ impl Report {
         );
     }
 
+    /// The fix of the first finding that is not ok, and has `text`.
+    #[track_caller]
+    pub fn fix_of(&self, text: &str) -> &str {
+        let found =
+            self.not_ok().into_iter().find(|it| it["summary"].as_str().unwrap().contains(text));
+        found.unwrap_or_else(|| panic!("no {text:?} in {:#?}", self.not_ok()))["fix"]
+            .as_str()
+            .unwrap()
+    }
+
     pub fn not_ok(&self) -> Vec<&Value> {
         self.0.iter().filter(|finding| finding["level"] != "ok").collect()
     }

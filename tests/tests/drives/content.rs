@@ -5,10 +5,11 @@ use std::io::Write;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
+use spdk_agent_tests::checks::{assert_fails, assert_has};
 use spdk_agent_tests::fake_host::FakeDisk;
 use spdk_agent_tests::run;
 
-use crate::rig::{MIB, Rig, SIZE, assert_has};
+use crate::rig::{MIB, Rig, SIZE};
 
 const ZFS: &[u8] = &0x00ba_b10c_u64.to_le_bytes();
 const MD: &[u8] = &0xa92b_4efc_u32.to_le_bytes();
@@ -189,4 +190,85 @@ fn a_table_inside_a_partition_and_a_pool_around_it_are_foreign() {
     // Now the mark is a neighbour's.
     disk.partition(2, SIZE / 2, SIZE / 2);
     rig.devices("wipe sda1 --yes").success();
+}
+
+#[test]
+fn what_spdk_writes_and_what_libblkid_knows_is_foreign_on_partitions_too() {
+    let marks: [(&str, u64, &[u8]); 9] = [
+        ("SPDK blobstore", 0, b"SPDKBLOB"),
+        ("SPDK RAID", 0, b"SPDKRAID"),
+        ("SPDK compressed volume", 0, b"SPDKREDU"),
+        ("SPDK FTL", 0, b"\x89\x19\x20\x19\x83\x16\x10\x14"),
+        ("OCF cache", 4, b"\xa6\x1c\x7e\x18"),
+        ("zonefs", 0, b"SFOZ"),
+        ("vxfs", 1024, b"\xf5\xfc\x01\xa5"),
+        ("swap", 4086, b"SWAP-SPACE"),
+        ("lsi_mega_raid_member", SIZE / 2 - 512, b"$XIDE$"),
+    ];
+    let rig = Rig::new();
+    let whole = rig.disk("sda", "A", SIZE / 2);
+    let partition = rig.disk("sdb", "B", SIZE).partition(1, MIB, SIZE / 2);
+    for (format, offset, magic) in marks {
+        for (device, name) in [(&whole, "sda"), (&partition, "sdb1")] {
+            device.content(offset, magic);
+            let finding = format!("a signature of {format} on {name}");
+            rig.assert_refused(&format!("wipe {name} --yes"), &finding);
+            rig.devices(&format!("wipe {name} --yes --force")).success();
+            assert_eq!(run(rig.sandbox.command("wipefs").arg(device.node())).success(), "");
+        }
+    }
+}
+
+#[test]
+fn spdks_partition_types_are_foreign_unless_we_wrote_the_partition() {
+    for kind in ["6527994e-2c5a-4eec-9613-8f5944074e8b", "7c5222bd-8f5d-4087-9c00-bf9843c7b58c"] {
+        let (rig, _, disk) = Rig::with_drive();
+        apply(&rig, &disk, "sfdisk", &format!("label: gpt\nsize=1M,type={kind},name=journal"));
+        rig.assert_refused("wipe nvme0n1 --yes", "partition 1 on nvme0n1");
+    }
+
+    let (rig, _, disk) = Rig::with_drive();
+    let id = "0b0c7d0e-52a1-4c7e-9d55-3f1f6f0a8b11";
+    let entry = format!("size=1M,type=6527994e-2c5a-4eec-9613-8f5944074e8b,uuid={id}");
+    apply(&rig, &disk, "sfdisk", &format!("label: gpt\n{entry}"));
+    fs::create_dir_all(rig.sandbox.path("state/partitions")).unwrap();
+    let note = include_str!("../../fixtures/partition-note-v1.json");
+    rig.sandbox.write(format!("state/partitions/{id}.json"), note);
+    assert_eq!(foreign(&rig), json!([]));
+}
+
+#[test]
+fn data_with_no_known_signature_is_warned_of() {
+    let (rig, _, disk) = Rig::with_drive();
+    disk.content(0, &[0xff; 4096]);
+    assert_eq!(rig.report()["devices"][0]["warning"], Value::Null);
+    for offset in [0, SIZE - 512, SIZE / 2] {
+        disk.content(offset, b"a database's own format");
+        assert!(rig.devices("").success().contains("idle, not blank"));
+        assert!(rig.devices("bind 01:00.0").stderr.contains("nvme0n1 bears no known signature"));
+        assert!(rig.devices("wipe nvme0n1 --yes").stderr.contains("but is not blank"));
+    }
+}
+
+#[test]
+fn content_that_cannot_be_examined_is_unknown() {
+    let (rig, _, disk) = Rig::with_drive();
+    disk.content(0, b"data");
+    rig.sandbox.write_program("wipefs", "#!/bin/sh\necho out of order >&2; exit 1");
+    for arguments in ["wipe nvme0n1 --yes", "wipe nvme0n1 --yes --force", "bind 01:00.0"] {
+        let mut command = rig.command("devices", arguments);
+        assert_fails(run(command.env("PATH", rig.sandbox.path(""))), "out of order");
+    }
+    assert_eq!(&fs::read(disk.node()).unwrap()[..4], b"data");
+
+    disk.set("size", "0");
+    assert_eq!(foreign(&rig), Value::Null);
+    rig.assert_refused("bind 01:00.0", "its size is 0, so its content is unknown");
+}
+
+#[test]
+fn a_node_that_cannot_be_read_is_not_blank() {
+    let (rig, ..) = Rig::with_drive();
+    rig.folder("/dev/nvme0n1");
+    rig.assert_refused("bind 01:00.0", "cannot read /dev/nvme0n1");
 }

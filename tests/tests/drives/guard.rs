@@ -1,9 +1,10 @@
 //! What the guard refuses, and that a refusal writes nothing.
 
 use serde_json::Value;
+use spdk_agent_tests::checks::assert_fails;
 use spdk_agent_tests::fake_host::FakeDisk;
 
-use crate::rig::{ADDRESS, MIB, Rig, SIZE, assert_fails};
+use crate::rig::{ADDRESS, MIB, Rig, SIZE};
 
 const GROUP: u32 = 100;
 
@@ -143,4 +144,16 @@ fn only_nvme_controllers_and_known_block_devices_are_taken() {
     for usage in ["bind 01:00.0x", "wipe /etc/passwd", "partition nvme0n1 --partition-percent 98"] {
         assert_eq!(rig.devices(usage).code, Some(2), "{usage}");
     }
+}
+
+#[test]
+fn uio_needs_the_iommu_off_or_in_passthrough() {
+    let (rig, ..) = Rig::with_drive();
+    rig.remove("/sys/bus/pci/drivers/vfio-pci").pci_driver("uio_pci_generic");
+    for domain in ["DMA", "DMA-FQ"] {
+        rig.write("/sys/kernel/iommu_groups/100/type", domain);
+        rig.assert_refused("bind 01:00.0", "needs the IOMMU off or in passthrough");
+    }
+    rig.write("/sys/kernel/iommu_groups/100/type", "identity");
+    assert_fails(rig.devices("bind 01:00.0"), "cannot bind 0000:01:00.0 to uio_pci_generic");
 }

@@ -47,3 +47,26 @@ fn what_cannot_be_reserved_is_an_error() {
     rig.sandbox.write("run/hugepages_baseline_node0", "many");
     rig.assert_refused("reserve-hugepages --pages 0", "hugepages_baseline_node0 holds no count");
 }
+
+#[test]
+fn a_node_is_judged_by_its_own_memory() {
+    let rig = Rig::new();
+    rig.cpus(2, 4, 1).memory(256 << 30).node_memory(0, 128 << 30, 120 << 30).node_memory(1, 0, 0);
+    rig.assert_refused("reserve-hugepages --node 0 --pages 81920", "61440 would fit that node's");
+    rig.assert_refused("reserve-hugepages --node 1 --pages 1", "NUMA node 1 has no memory");
+
+    // The kernel drops its cache to make room.
+    rig.node_memory(1, 128 << 30, 1 << 30);
+    rig.append("/sys/devices/system/node/node1/meminfo", "Node 1 Inactive(file): 9000000 kB");
+    assert_eq!(reserve(&rig, 2500), "3072");
+}
+
+#[test]
+fn pages_that_spdk_could_not_map_are_warned_of() {
+    let rig = Rig::new();
+    let mount = "40 1 0:30 / /dev/hugepages rw - hugetlbfs none rw,pagesize=1024M";
+    rig.cpus(1, 4, 1).append("/proc/1/mountinfo", mount);
+    let finished = rig.devices("reserve-hugepages --pages 1");
+    assert!(finished.stderr.contains("/dev/hugepages has pagesize=1024M"), "{finished:?}");
+    assert_eq!(rig.read(FakeHost::hugepage_knob(0)), "620");
+}

@@ -3,8 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
+use spdk_agent_tests::checks::{assert_has, find};
 
-use crate::rig::{ADDRESS, MIB, Rig, SIZE, assert_has, find};
+use crate::rig::{ADDRESS, MIB, Rig, SIZE};
 
 #[test]
 fn a_drive_is_listed_with_all_its_namespaces_and_nothing_is_written() {

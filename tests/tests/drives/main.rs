@@ -1,8 +1,9 @@
-//! Drives and hugepages: on folders of plain files, and on a real kernel in QEMU.
+//! Drives and hugepages, on folders of plain files.
 
 mod content;
 mod guard;
-mod guest;
 mod hugepages;
+mod identity;
 mod inventory;
 mod rig;
+mod users;

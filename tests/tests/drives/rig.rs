@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use serde_json::Value;
+use spdk_agent_tests::checks::assert_fails;
 use spdk_agent_tests::fake_host::{FakeDisk, FakeHost, FakeNvme};
 use spdk_agent_tests::{Finished, Sandbox, agent_binary, run};
 
@@ -61,28 +62,5 @@ impl Rig {
         let before = self.snapshot();
         assert_fails(self.devices(arguments), cause);
         assert!(before == self.snapshot(), "`{arguments}` wrote to the host");
-    }
-}
-
-#[track_caller]
-pub fn assert_fails(finished: Finished, cause: &str) {
-    assert!(
-        finished.code == Some(1) && finished.stderr.contains(cause),
-        "{cause:?}: {finished:#?}"
-    );
-}
-
-/// The element of `list` whose `key` is `value`.
-#[track_caller]
-pub fn find<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
-    let found = list.as_array().into_iter().flatten().find(|element| element[key] == value);
-    found.unwrap_or_else(|| panic!("no {key} {value} in {list:#}"))
-}
-
-/// `actual` must have each member of `expected`.
-#[track_caller]
-pub fn assert_has(actual: &Value, expected: Value) {
-    for (key, value) in expected.as_object().expect("an object") {
-        assert_eq!(actual.get(key), Some(value), "{key} of {actual:#}");
     }
 }

@@ -1,10 +1,13 @@
 //! The inventory, the guard and driver bindings.
 
 use serde_json::json;
+use spdk_agent_tests::checks::{assert_fails, assert_has, find};
 use spdk_agent_tests::qemu::Guest;
 
-use super::{assert_refused, binding_of, devices, drive};
-use crate::rig::{SIZE, assert_has, find};
+use crate::{assert_refused, binding_of, devices, drive};
+
+/// Of a namespace, unless its disk says otherwise.
+const SIZE: u64 = 64 << 20;
 
 const NO_IOMMU_MODE: &str = "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode";
 
@@ -72,8 +75,23 @@ pub fn a_drive_moves_between_drivers_unless_a_process_holds_it(guest: &mut Guest
         ("vfio-pci", format!("/dev/vfio/$(basename $(readlink {folder}/iommu_group))")),
         ("uio_pci_generic", format!("/dev/$(ls {folder}/uio)")),
     ] {
-        devices(guest, &format!("bind {address} --driver {driver}"));
+        let bind = format!("bind {address} --driver {driver}");
+        if driver == "uio_pci_generic" {
+            assert_refused(guest, &bind, "needs the IOMMU off or in passthrough");
+            guest.output(&format!(
+                "echo {address} >{folder}/driver/unbind; echo identity >{folder}/iommu_group/type"
+            ));
+        }
+        devices(guest, &bind);
         assert_eq!(binding_of(guest, &address), format!("{driver} {driver}"));
+        assert_is_vetted(guest, &address, true);
+        if driver == "vfio-pci" {
+            // A command that learns only its serial does not vouch for its content.
+            assert_refused(guest, &format!("format {address} </dev/null"), "nobody confirmed");
+            assert_is_vetted(guest, &address, false);
+            devices(guest, &format!("{bind} --force"));
+            assert_is_vetted(guest, &address, true);
+        }
         let holder = guest.output(&format!("exec 5<>{node}; sleep 900 & echo $!"));
 
         let listed = drive(guest, "A");
@@ -90,7 +108,7 @@ pub fn a_drive_moves_between_drivers_unless_a_process_holds_it(guest: &mut Guest
     // In a container that does not see the host's processes, nobody can vouch for a uio drive.
     let blind = guest
         .run(&format!("unshare --pid --fork --mount-proc spdk-agent devices unbind {address}"));
-    crate::rig::assert_fails(blind, "cannot tell");
+    assert_fails(blind, "cannot tell");
 
     devices(guest, &format!("unbind {address}"));
     guest.output(&format!("test -b /dev/$(basename {folder}/nvme/*/nvme*)"));
@@ -123,4 +141,10 @@ pub fn without_an_iommu_a_failed_bind_is_undone_and_uio_serves(guest: &mut Guest
     devices(guest, &format!("bind {address} --force"));
     assert_eq!(binding_of(guest, &address), "uio_pci_generic uio_pci_generic");
     devices(guest, &format!("unbind {address}"));
+}
+
+#[track_caller]
+fn assert_is_vetted(guest: &mut Guest, address: &str, expected: bool) {
+    let note = guest.run(&format!("cat /var/run/simplyblock/drives/{address}.json")).json();
+    assert_eq!(note["vetted"], expected);
 }

@@ -1,15 +1,16 @@
 //! `configure`, hugepages and hot-plug.
 
 use serde_json::json;
+use spdk_agent_tests::checks::{assert_fails, assert_has};
 use spdk_agent_tests::qemu::{Disk, Guest};
 
-use super::{binding_of, devices, drive};
-use crate::rig::{assert_fails, assert_has};
+use crate::{binding_of, devices, drive, start_all_cpus};
 
 const CONFIG: &str = "/etc/simplyblock/sn_config_file";
 const CONFIGURE: &str = "spdk-agent configure --max-lvol 10 --sockets-to-use 0,1";
 
 pub fn slots_are_planned_and_kept_once_spdk_has_the_drives(guest: &mut Guest) {
+    start_all_cpus(guest);
     let [first, second] = ["A", "B"].map(|serial| guest.pci_address(serial));
     devices(guest, &format!("bind {second}"));
     let swap = guest.block_device("SWAP", 1);
@@ -51,7 +52,17 @@ pub fn hugepages_are_reserved_per_node_and_read_back(guest: &mut Guest) {
     assert_eq!(guest.output(&pools), "7\n620");
 
     // The machine has room for 1024 pages, but one node has not.
-    let short = guest.run("spdk-agent devices reserve-hugepages --node 1 --pages 600");
+    let reserve = "spdk-agent devices reserve-hugepages --node 1 --pages 600";
+    assert_fails(guest.run(reserve), "nothing was changed");
+    assert_eq!(guest.output(&pools), "7\n620");
+
+    // Memory that is free may still be too fragmented, which only the kernel's answer shows.
+    let meminfo = "/sys/devices/system/node/node1/meminfo";
+    guest.output(&format!(
+        "sed -E 's/[0-9]+ kB/9999999 kB/' {meminfo} >/run/roomy; mount --bind /run/roomy {meminfo}"
+    ));
+    let short = guest.run(reserve);
+    guest.output(&format!("umount {meminfo}"));
     let got: u64 = guest.output(&format!("cat {}", knob(1))).parse().expect("a count");
     assert_fails(
         short,

@@ -1,10 +1,10 @@
 //! Formats and partition tables, checked by other programs.
 
 use serde_json::{Value, json};
+use spdk_agent_tests::checks::assert_has;
 use spdk_agent_tests::qemu::Guest;
 
-use super::{assert_refused, binding_of, devices};
-use crate::rig::assert_has;
+use crate::{assert_refused, binding_of, devices, start_all_cpus};
 
 const SIMPLYBLOCK_TYPE: &str = "6527994E-2C5A-4EEC-9613-8F5944074E8B";
 
@@ -47,6 +47,7 @@ pub fn a_drive_is_formatted_partitioned_and_cleared(guest: &mut Guest) {
 }
 
 pub fn a_partition_is_split_beside_a_mounted_one(guest: &mut Guest) {
+    start_all_cpus(guest);
     let node = guest.block_device("SHARED", 1);
     // The gaps in the numbering must stay.
     guest.output(&format!(

@@ -1,4 +1,4 @@
-//! The drive routes on a real kernel.
+//! The node API's drive routes.
 
 use serde_json::{Value, json};
 use spdk_agent_tests::http::Request;
@@ -7,34 +7,30 @@ use spdk_agent_tests::snode::{NODE_API_PORT, Reply, Snode};
 
 const PARTITION_TYPE: &str = "6527994E-2C5A-4EEC-9613-8F5944074E8B";
 
-#[test]
-fn drives_go_through_their_whole_life() {
+pub fn with_the_node_api() -> Option<Guest> {
     let disks = ["OURS", "NEW", "MOUNTED"].map(Disk::new);
     let machine = disks.into_iter().fold(Machine::new(Kernel::Linux6_12), Machine::disk);
-    let Some(mut guest) = machine.boot() else { return };
+    let mut guest = machine.boot()?;
     let [ours, mounted] = ["OURS", "MOUNTED"].map(|serial| guest.pci_address(serial));
     guest.output("modprobe -a vfio-pci nbd ext4 crc32c_generic");
     configure(&mut guest, &format!("--pci-allowed {ours},{mounted}"));
-    guest.output("spdk-agent run >/share/agent.log 2>&1 &");
+    guest.output(
+        "RPC_SOCK_PATH=/run/spdk.sock RPC_PORT=4420 RPC_USERNAME=user RPC_PASSWORD=password \
+         spdk-agent run >/share/agent.log 2>&1 &",
+    );
     guest.eventually(": <>/dev/tcp/127.0.0.1/5000");
-
-    the_network_is_the_kernels(&mut guest);
-    a_mounted_drive_is_left_alone(&mut guest, &mounted);
-    a_drive_is_formatted_and_bound(&mut guest, &ours);
-    a_drive_is_given_back_and_cleared_once_nothing_holds_it(&mut guest, &ours);
-    a_new_drive_is_bound_but_never_erased(&mut guest);
-    an_nbd_device_is_partitioned(&mut guest);
-    a_block_device_is_wiped_in_lblk_mode(&mut guest);
+    Some(guest)
 }
 
-fn the_network_is_the_kernels(guest: &mut Guest) {
+pub fn the_network_is_the_kernels(guest: &mut Guest) {
     assert_eq!(call(guest, "ifc_is_tcp?nic=lo", None).results(), true);
     assert_eq!(call(guest, "ping_ip?ip=127.0.0.1&ifname=lo", None).results(), true);
     let lo = json!({"name": "lo", "ip": "127.0.0.1", "status": "UNKNOWN", "net_type": "loopback"});
     assert_eq!(call(guest, "info", None).results()["network_interface"]["lo"], lo);
 }
 
-fn a_mounted_drive_is_left_alone(guest: &mut Guest, address: &str) {
+pub fn a_mounted_drive_is_left_alone(guest: &mut Guest) {
+    let address = &guest.pci_address("MOUNTED");
     let node = guest.block_device("MOUNTED", 1);
     guest.output(&format!("mkfs.ext4 -q {node}; mount {node} /mnt; echo kept >/mnt/file"));
     on_drive(guest, "bind_device_to_spdk", address).assert_failed(500, "/mnt");
@@ -43,7 +39,8 @@ fn a_mounted_drive_is_left_alone(guest: &mut Guest, address: &str) {
     assert_eq!(guest.output(&format!("umount /mnt; mount {node} /mnt; cat /mnt/file")), "kept");
 }
 
-fn a_drive_is_formatted_and_bound(guest: &mut Guest, address: &str) {
+pub fn a_drive_is_formatted_and_bound(guest: &mut Guest) {
+    let address = &guest.pci_address("OURS");
     on_drive(guest, "bind_device_to_spdk", address).results();
     on_drive(guest, "format_device_with_4k", address).results();
     let node = guest.block_device("OURS", 1);
@@ -56,7 +53,10 @@ fn a_drive_is_formatted_and_bound(guest: &mut Guest, address: &str) {
     assert_eq!(call(guest, "info", None).results()["spdk_pcie_list"], json!([address]));
 }
 
-fn a_drive_is_given_back_and_cleared_once_nothing_holds_it(guest: &mut Guest, address: &str) {
+pub fn a_drive_is_given_back_and_cleared_once_nothing_holds_it(guest: &mut Guest) {
+    // On vfio, the kernel does not tell its serial.
+    let bound = call(guest, "info", None).results()["spdk_pcie_list"][0].take();
+    let address = bound.as_str().expect("a drive is bound");
     let holder = guest.output(&format!(
         "cd -P /sys/bus/pci/devices/{address}/iommu_group
          exec 9<>/dev/vfio/${{PWD##*/}}; sleep 1000 & echo $!"
@@ -77,7 +77,7 @@ fn a_drive_is_given_back_and_cleared_once_nothing_holds_it(guest: &mut Guest, ad
     assert_eq!((&table["label"], &table["partitions"]), (&json!("gpt"), &Value::Null));
 }
 
-fn a_new_drive_is_bound_but_never_erased(guest: &mut Guest) {
+pub fn a_new_drive_is_bound_but_never_erased(guest: &mut Guest) {
     let address = guest.pci_address("NEW");
     on_drive(guest, "bind_device_to_spdk", &address).results();
     on_drive(guest, "format_device_with_4k", &address).assert_failed(500, "in no slot");
@@ -86,10 +86,13 @@ fn a_new_drive_is_bound_but_never_erased(guest: &mut Guest) {
     assert_eq!(driver(guest, &address), "nvme");
 }
 
-fn an_nbd_device_is_partitioned(guest: &mut Guest) {
+pub fn an_nbd_device_is_partitioned(guest: &mut Guest) {
     let server = include_str!("../../python/nbd_server.py");
     std::fs::write(guest.shared("nbd_server.py"), server).expect("share the server");
-    guest.output("truncate -s 100M /tmp/bdev; python3 /share/nbd_server.py /tmp/bdev /dev/nbd0 &");
+    guest.output(
+        "truncate -s 100M /tmp/bdev
+         RPC_PORT=4420 SSD_PCIE=none python3 /share/nbd_server.py /tmp/bdev /dev/nbd0 &",
+    );
     guest.eventually("test -e /sys/block/nbd0/pid");
     let layout = json!({"jm_percent": 10, "num_partitions": 2, "partition_percent": 20});
     call(guest, "make_gpt_partitions", Some(layout)).results();
@@ -104,7 +107,7 @@ fn an_nbd_device_is_partitioned(guest: &mut Guest) {
     assert_eq!(Vec::from_iter(found), expected);
 }
 
-fn a_block_device_is_wiped_in_lblk_mode(guest: &mut Guest) {
+pub fn a_block_device_is_wiped_in_lblk_mode(guest: &mut Guest) {
     guest.output("umount /mnt; rm /etc/simplyblock/sn_config*");
     configure(guest, "--lblk --force --yes --blk-serials NEW,MOUNTED");
     let listed = call(guest, "blockdevices", None).results();

@@ -1,6 +1,4 @@
 //! The agent in a real Kubernetes control plane, holding a pod-bound token under the shipped RBAC.
-//!
-//! A cluster is costly, so each test runs many scenarios on one. A failure names its scenario.
 
 // It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
 #![cfg(test)]
@@ -17,51 +15,49 @@ mod restarts;
 mod settings;
 mod slices;
 
-use std::sync::Mutex;
+use std::process::ExitCode;
 
 use spdk_agent_tests::cluster::Cluster;
-use spdk_agent_tests::{Sandbox, scenarios};
+use spdk_agent_tests::{Scenario, Suite, scenarios};
 
-/// One control plane at a time is all that two cores can run well.
-static TURN: Mutex<()> = Mutex::new(());
+/// The longest come first.
+const SIDE_BY_SIDE: &[Scenario<fn(&Cluster)>] = scenarios![
+    restarts::no_restart_costs_a_look_up_or_a_write,
+    health::a_crash_shows_in_the_condition_and_not_in_dns,
+    restarts::a_handover_writes_nothing_and_the_agent_in_charge_repairs,
+    health::a_slow_spdk_is_no_trouble_in_a_handover_until_it_stalls,
+    restarts::at_rest_only_the_lease_is_written,
+    restarts::at_rest_without_the_node_api_no_pod_is_read,
+    slices::a_deleted_or_edited_slice_is_repaired,
+    slices::the_record_follows_the_node,
+    slices::each_address_family_has_its_slice,
+    slices::a_collision_is_reported_and_overwrites_nothing,
+    slices::a_name_too_long_for_dns_is_reported,
+    slices::the_operators_slices_are_left_alone,
+    labels::labels_follow_the_kernel_unless_an_admin_takes_over,
+    labels::an_override_made_during_a_write_wins,
+    labels::probe_only_just_labels_as_its_pods_account,
+    health::a_broken_configuration_shows_in_its_condition,
+    health::a_live_agent_undoes_being_taken_for_dead,
+    health::leases_show_a_shared_host_nqn,
+    cleanup::cleanup_removes_only_what_is_ours,
+    permissions::the_policies_pass_the_type_check,
+    permissions::a_token_reaches_only_our_part_of_its_own_node,
+    permissions::a_token_reaches_only_its_own_records,
+    permissions::like_names_keep_their_own_suffixed_records,
+    permissions::a_token_reaches_only_its_own_lease_and_events,
+];
 
-/// The longest scenarios come first.
-#[test]
-fn workers_side_by_side() {
-    let _turn = TURN.lock();
-    Cluster::start(&Sandbox::enter()).scenarios(scenarios![
-        restarts::no_restart_costs_a_look_up_or_a_write,
-        health::a_crash_shows_in_the_condition_and_not_in_dns,
-        restarts::a_handover_writes_nothing_and_the_agent_in_charge_repairs,
-        health::a_slow_spdk_is_no_trouble_in_a_handover_until_it_stalls,
-        restarts::at_rest_only_the_lease_is_written,
-        restarts::at_rest_without_the_node_api_no_pod_is_read,
-        slices::a_deleted_or_edited_slice_is_repaired,
-        slices::the_record_follows_the_node,
-        slices::each_address_family_has_its_slice,
-        slices::a_collision_is_reported_and_overwrites_nothing,
-        slices::a_name_too_long_for_dns_is_reported,
-        slices::the_operators_slices_are_left_alone,
-        labels::labels_follow_the_kernel_unless_an_admin_takes_over,
-        labels::an_override_made_during_a_write_wins,
-        labels::probe_only_just_labels_as_its_pods_account,
-        health::a_broken_configuration_shows_in_its_condition,
-        health::a_live_agent_undoes_being_taken_for_dead,
-        health::leases_show_a_shared_host_nqn,
-        cleanup::cleanup_removes_only_what_is_ours,
-        permissions::the_policies_pass_the_type_check,
-        permissions::a_token_reaches_only_our_part_of_its_own_node,
-        permissions::a_token_reaches_only_its_own_records,
-        permissions::like_names_keep_their_own_suffixed_records,
-        permissions::a_token_reaches_only_its_own_lease_and_events,
-    ]);
-}
+/// These change the whole cluster.
+const IN_TURN: &[Scenario<fn(&Cluster)>] = scenarios![
+    resources::ports_and_names_follow_whichever_version_is_stored,
+    outage::the_agent_serves_without_the_api_server_and_catches_up,
+];
 
-/// These change the whole cluster, so they take turns.
-#[test]
-fn the_cluster_changes_under_the_agent() {
-    let _turn = TURN.lock();
-    let cluster = Cluster::start(&Sandbox::enter());
-    resources::ports_and_names_follow_whichever_version_is_stored(&cluster);
-    outage::the_agent_serves_without_the_api_server_and_catches_up(&cluster);
+fn main() -> ExitCode {
+    Suite::from_args()
+        .alone("", scenarios![settings::bad_settings_are_refused_with_their_cause])
+        .side_by_side("cluster", Cluster::enter, SIDE_BY_SIDE)
+        .in_turn("cluster", Cluster::enter, IN_TURN)
+        .finish()
 }

@@ -4,8 +4,7 @@ use std::fs;
 
 use spdk_agent_tests::{Launch, Sandbox, agent_binary, run};
 
-#[test]
-fn bad_settings_are_refused_with_their_cause() {
+pub fn bad_settings_are_refused_with_their_cause() {
     let sandbox = Sandbox::enter();
     let broken = "users: [{name: a, user: {token: SECRET\n";
     fs::create_dir(sandbox.path(".kube")).unwrap();

@@ -10,16 +10,14 @@ use crate::prometheus::Prometheus;
 /// Label values that only trouble brings, and that a healthy worker therefore lacks.
 const TROUBLE: [&str; 2] = [r#"outcome="refused""#, r#"outcome="fault""#];
 
-#[test]
-fn the_rules_pass_their_promtool_tests() {
+pub fn the_rules_pass_their_promtool_tests() {
     let sandbox = Sandbox::enter();
     let mut promtool = sandbox.command(tool("prometheus/promtool"));
     promtool.current_dir(repository("monitoring"));
     run(promtool.args(["test", "rules", "alerts.test.yaml"])).success();
 }
 
-#[test]
-fn every_rule_has_a_test_and_a_line_in_the_manual() {
+pub fn every_rule_has_a_test_and_a_line_in_the_manual() {
     let [rules, tests, manual] =
         ["monitoring/alerts.yaml", "monitoring/alerts.test.yaml", "docs/monitoring.md"]
             .map(|path| fs::read_to_string(repository(path)).unwrap());

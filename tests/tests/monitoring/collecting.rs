@@ -8,8 +8,7 @@ use spdk_agent_tests::{Launch, Sandbox, Spdk, run};
 
 use crate::fixtures::{Actor, METHODS, NEVER, collecting, result_of, serving};
 
-#[test]
-fn spdk_is_asked_at_a_scrape_and_not_again_within_the_interval() {
+pub fn spdk_is_asked_at_a_scrape_and_not_again_within_the_interval() {
     let (spdk, agent) = Actor::behind_agent(&[("--spdk-metrics-interval", NEVER)], Some);
     assert!(spdk.asked().is_empty());
     for _ in 0..3 {
@@ -18,8 +17,7 @@ fn spdk_is_asked_at_a_scrape_and_not_again_within_the_interval() {
     assert_eq!(spdk.asked(), METHODS);
 }
 
-#[test]
-fn scrapes_share_a_collection_even_if_the_first_hangs_up() {
+pub fn scrapes_share_a_collection_even_if_the_first_hangs_up() {
     let (hold, held) = mpsc::channel();
     let mut hold = Some(hold);
     let (spdk, agent) =
@@ -43,8 +41,7 @@ fn scrapes_share_a_collection_even_if_the_first_hangs_up() {
     assert_eq!(spdk.asked(), METHODS);
 }
 
-#[test]
-fn a_collection_waits_in_the_bulk_lane_and_a_full_lane_is_not_a_dead_spdk() {
+pub fn a_collection_waits_in_the_bulk_lane_and_a_full_lane_is_not_a_dead_spdk() {
     let flags = [("--bulk-calls", "1"), ("--spdk-metrics-timeout", "200ms")];
     let mut unanswered = Vec::new();
     let (spdk, agent) = Actor::behind_agent(&flags, move |request| {
@@ -59,8 +56,7 @@ fn a_collection_waits_in_the_bulk_lane_and_a_full_lane_is_not_a_dead_spdk() {
     assert!(agent.calls("waiting").is_empty());
 }
 
-#[test]
-fn the_cap_drops_whole_bdevs_and_says_how_much() {
+pub fn the_cap_drops_whole_bdevs_and_says_how_much() {
     const CAP: usize = 100;
     const SERIES_PER_BDEV: usize = 13;
     let (spdk, agent) = serving(&[("--spdk-metrics-max-series", &CAP.to_string())]);
@@ -83,8 +79,7 @@ fn the_cap_drops_whole_bdevs_and_says_how_much() {
     assert_eq!(agent.process.log().matches("--spdk-metrics-max-series").count(), 1);
 }
 
-#[test]
-fn it_can_be_switched_off() {
+pub fn it_can_be_switched_off() {
     let sandbox = Sandbox::enter();
     let spdk = Spdk::new(&sandbox, "spdk.sock").journal("journal").started();
     let launch = collecting(Launch::proxy(&sandbox, spdk.socket()));
@@ -95,8 +90,7 @@ fn it_can_be_switched_off() {
     assert!(launch.start().metrics().text.contains("spdk_up") && was_asked());
 }
 
-#[test]
-fn bad_settings_are_refused_together() {
+pub fn bad_settings_are_refused_together() {
     let flags = [
         ("--spdk-metrics-interval", "often"),
         ("--spdk-metrics-timeout", "0"),

@@ -9,8 +9,7 @@ use spdk_agent_tests::{Launch, Metrics, Sandbox, Spdk, eventually};
 use crate::fixtures::{Actor, METHODS, NQN, collecting, export_volume, result_of, serving};
 use crate::prometheus::Prometheus;
 
-#[test]
-fn a_volume_shows_from_its_bdev_to_its_subsystem() {
+pub fn a_volume_shows_from_its_bdev_to_its_subsystem() {
     let (spdk, agent) = serving(&[]);
     let volume = export_volume(&spdk);
     let page = agent.metrics();
@@ -37,8 +36,7 @@ fn a_volume_shows_from_its_bdev_to_its_subsystem() {
     assert!(!agent.metrics().text.contains(&format!("{{bdev=\"{volume}\"")));
 }
 
-#[test]
-fn every_figure_lands_in_its_own_series() {
+pub fn every_figure_lands_in_its_own_series() {
     let (_spdk, agent) = Actor::behind_agent(&[], Some);
     let page = agent.metrics().text.replace(",port=\"4422\"", "").replace(NQN, "one");
     let families = ["bdev", "reactor", "thread", "iobuf", "lvstore", "nvmf"];
@@ -48,8 +46,7 @@ fn every_figure_lands_in_its_own_series() {
     assert_eq!(found, Vec::from_iter(include_str!("figures.prom").lines()));
 }
 
-#[test]
-fn what_spdk_leaves_out_is_absent_and_not_zero() {
+pub fn what_spdk_leaves_out_is_absent_and_not_zero() {
     let (_spdk, agent) = Actor::behind_agent(&[], |request| match request.method.as_str() {
         "bdev_get_iostat" => {
             let bdev = json!({"name": "old", "num_read_ops": 2, "read_latency_ticks": 5});
@@ -63,8 +60,7 @@ fn what_spdk_leaves_out_is_absent_and_not_zero() {
     assert_eq!(found, [r#"spdk_bdev_operations_total{bdev="old",op="read",port="4422"} 2.0"#]);
 }
 
-#[test]
-fn repeated_and_overlong_names_are_dropped_and_counted() {
+pub fn repeated_and_overlong_names_are_dropped_and_counted() {
     let (_spdk, agent) = Actor::behind_agent(&[], |request| match request.method.as_str() {
         "bdev_lvol_get_lvstores" => {
             let mut stores = vec![result_of(&request.method)[0].take(); 3];
@@ -79,8 +75,7 @@ fn repeated_and_overlong_names_are_dropped_and_counted() {
     assert_eq!(page.values("spdk_collection_dropped_series", &[]), [4.0]);
 }
 
-#[test]
-fn each_instance_has_its_own_figures_and_its_own_fate() {
+pub fn each_instance_has_its_own_figures_and_its_own_fate() {
     let sandbox = Sandbox::enter();
     let [first, mut second] = ["a.sock", "b.sock"].map(|it| Spdk::new(&sandbox, it).started());
     first.create_bdev("first");
@@ -101,8 +96,7 @@ fn each_instance_has_its_own_figures_and_its_own_fate() {
     assert_eq!((page.values("spdk_up", &[]), owners(&page)), (vec![1.0, 0.0], [1, 0, 0]));
 }
 
-#[test]
-fn the_rpc_port_shows_none_of_it() {
+pub fn the_rpc_port_shows_none_of_it() {
     let (spdk, agent) = Actor::behind_agent(&[], Some);
     assert!(agent.metrics().text.contains(NQN));
     let page = agent.send(&Request::get("/_meta/metrics")).body;

@@ -18,8 +18,7 @@ fn await_up(agent: &Agent) {
 }
 
 /// The collection's timeout is an hour, so none of these scrapes has waited for it.
-#[test]
-fn spdk_is_up_only_between_its_initialisation_and_its_end() {
+pub fn spdk_is_up_only_between_its_initialisation_and_its_end() {
     for hold in ["--hold=false", "--hold"] {
         let sandbox = Sandbox::enter();
         let mut spdk = Spdk::new(&sandbox, "spdk.sock").wait_for_rpc();
@@ -40,8 +39,7 @@ fn spdk_is_up_only_between_its_initialisation_and_its_end() {
     }
 }
 
-#[test]
-fn a_dead_spdk_has_no_figures_however_fresh_they_are() {
+pub fn a_dead_spdk_has_no_figures_however_fresh_they_are() {
     let (mut spdk, agent) = serving(&[("--spdk-metrics-interval", NEVER)]);
     await_up(&agent);
     spdk.kill();
@@ -49,8 +47,7 @@ fn a_dead_spdk_has_no_figures_however_fresh_they_are() {
     assert_down(&agent);
 }
 
-#[test]
-fn a_stalled_spdk_is_not_asked() {
+pub fn a_stalled_spdk_is_not_asked() {
     let (spdk, agent) = serving(&[("--stall-timeout", "200ms")]);
     spdk.freeze();
     agent.await_link("stalled");
@@ -60,8 +57,7 @@ fn a_stalled_spdk_is_not_asked() {
     await_up(&agent);
 }
 
-#[test]
-fn scrapes_of_a_frozen_spdk_leave_two_calls_at_most() {
+pub fn scrapes_of_a_frozen_spdk_leave_two_calls_at_most() {
     let (spdk, agent) = serving(&[("--spdk-metrics-timeout", "500ms")]);
     spdk.freeze();
     eventually("two methods have been given up on", || {
@@ -76,8 +72,7 @@ fn scrapes_of_a_frozen_spdk_leave_two_calls_at_most() {
     agent.await_calls("abandoned", 0);
 }
 
-#[test]
-fn a_method_that_never_ends_is_sent_once_and_costs_only_its_own_figures() {
+pub fn a_method_that_never_ends_is_sent_once_and_costs_only_its_own_figures() {
     let mut unanswered = Vec::new();
     let (spdk, agent) = Actor::behind_agent(&[("--spdk-metrics-timeout", "1")], move |request| {
         if request.method != "thread_get_stats" {
@@ -96,8 +91,7 @@ fn a_method_that_never_ends_is_sent_once_and_costs_only_its_own_figures() {
     assert_eq!(spdk.asked().iter().filter(|method| *method == "thread_get_stats").count(), 1);
 }
 
-#[test]
-fn a_bad_reply_costs_only_its_own_figures_and_is_logged_once() {
+pub fn a_bad_reply_costs_only_its_own_figures_and_is_logged_once() {
     let refusal =
         |code| format!("{}\n", json!({"id": 1, "error": {"code": code, "message": "no"}}));
     let (_spdk, agent) = Actor::behind_agent(&[], move |request| {

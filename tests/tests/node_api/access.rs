@@ -6,9 +6,8 @@ use serde_json::json;
 use spdk_agent_tests::http::{Endpoint, Request};
 use spdk_agent_tests::pki::{Authority, MountedSecret};
 use spdk_agent_tests::snode::{NODE_API_PORT, Snode};
+use spdk_agent_tests::two_slots::{Rig, audit, local};
 use spdk_agent_tests::{Launch, Sandbox, Spdk, run};
-
-use crate::rig::{Rig, audit, local};
 
 /// In a sandbox, which has only `lo`.
 fn on_every_address(launch: Launch) -> Launch {
@@ -27,7 +26,7 @@ fn off_loopback_it_stays_shut_and_says_why_while_the_proxy_serves() {
 
 #[test]
 fn the_admin_may_open_it_to_all_and_is_warned() {
-    let agent = on_every_address(Rig::new().launch()).switch("--insecure-node-api").spawn();
+    let agent = on_every_address(Rig::enter().launch()).switch("--insecure-node-api").spawn();
     assert_eq!(local().get("check").results(), true);
     assert!(agent.process.log().contains("open to anyone"));
 }
@@ -35,14 +34,14 @@ fn the_admin_may_open_it_to_all_and_is_warned() {
 #[test]
 fn it_is_off_when_not_wanted() {
     for switch in ["--no-node-api", "--probe-only"] {
-        let _agent = Rig::new().launch().switch(switch).spawn();
+        let _agent = Rig::enter().launch().switch(switch).spawn();
         assert!(!local().0.is_open(), "{switch}");
     }
 }
 
 #[test]
 fn only_the_listed_networks_are_served() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     run(rig.sandbox.command("ip").args(["address", "add", "192.0.2.7/32", "dev", "lo"])).success();
     let flags = [
         ("--node-api-allow", "198.51.100.1, 192.0.2.0/24"),
@@ -100,7 +99,7 @@ fn bad_settings_are_named_before_a_port_opens() {
         ("--node-api-port", "9422"),
         ("--node-api-tls-key", "key.pem"),
     ];
-    let finished = run(&mut Rig::new().launch().flags(&flags).command());
+    let finished = run(&mut Rig::enter().launch().flags(&flags).command());
     assert_eq!(finished.code, Some(2));
     for (flag, _) in flags {
         assert!(finished.stderr.contains(flag), "{finished:?}");

@@ -4,12 +4,11 @@ use std::fs;
 
 use serde_json::json;
 use spdk_agent_tests::fake_host::FakeHost;
-
-use crate::rig::{Rig, SECOND};
+use spdk_agent_tests::two_slots::{Rig, SECOND};
 
 #[test]
 fn an_edit_reaches_the_one_slot_that_it_selects() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let mut expected = rig.config();
     expected["nodes"][1]["max_lvol"] = json!(42);
@@ -21,7 +20,7 @@ fn an_edit_reaches_the_one_slot_that_it_selects() {
 
 #[test]
 fn a_config_that_was_edited_by_hand_is_neither_reported_nor_blessed() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let mut edited = rig.config();
     edited["nodes"][0]["max_lvol"] = json!(11);
@@ -34,7 +33,7 @@ fn a_config_that_was_edited_by_hand_is_neither_reported_nor_blessed() {
 
 #[test]
 fn applying_reserves_hugepages_or_raises() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let pages = || rig.host.read(FakeHost::hugepage_knob(0));
     api.post("persist_node_config", json!({"huge_page_memory": 4_000_000_000_u64})).results();
@@ -53,7 +52,7 @@ fn applying_reserves_hugepages_or_raises() {
 
 #[test]
 fn slots_may_overlap_between_edits_but_not_when_applied() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let other = &rig.config()["nodes"][1];
     let edit = json!({"isolated": other["isolated"], "cpu_mask": other["cpu_mask"], "l_cores": other["l-cores"]});
@@ -63,7 +62,7 @@ fn slots_may_overlap_between_edits_but_not_when_applied() {
 
 #[test]
 fn roles_are_recalculated_as_positions() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     rig.host.cpus(1, 8, 2);
     let (_agent, api) = rig.serve();
     let recalculate = |cores: &[u32]| {

@@ -7,16 +7,15 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use spdk_agent_tests::sbctl::Release;
 use spdk_agent_tests::snode::{NODE_API_PORT, Reply, Snode, script};
+use spdk_agent_tests::two_slots::{Rig, audit, local};
 use spdk_agent_tests::{Launch, PASSWORD, Process, RPC_PORT, Spdk, USERNAME, eventually};
-
-use crate::rig::{Rig, audit, local};
 
 const HANDOVERS: usize = 20;
 const LOADS: [(&str, Release); 2] = [("stable", Release::Stable), ("beta", Release::Beta)];
 
 #[test]
 fn a_change_that_reaches_the_old_agent_is_sent_on_to_the_new_one() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (old, api) = rig.serve();
     // The old agent must wait for a body that it has asked for, however long the new one takes.
     let body = json!({"name": "k", "content": "c"}).to_string();
@@ -37,7 +36,7 @@ fn a_change_that_reaches_the_old_agent_is_sent_on_to_the_new_one() {
 
 #[test]
 fn twenty_handovers_under_load_fail_no_call_and_run_none_twice() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let spdk = Spdk::new(&rig.sandbox, "spdk.sock").simulated().journal("journal").started();
     let launch = || {
         let launch = Launch::run(&rig.sandbox, spdk.socket()).flag("--log-format", "json");

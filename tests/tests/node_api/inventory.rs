@@ -1,12 +1,11 @@
 //! The routes that describe the worker and its network.
 
 use serde_json::json;
-
-use crate::rig::{DRIVE_SIZE, FIRST, Rig, SECOND, local};
+use spdk_agent_tests::two_slots::{DRIVE_SIZE, FIRST, Rig, SECOND, local};
 
 #[test]
 fn info_describes_the_host() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     rig.host.write("/proc/sys/kernel/hostname", "worker-1.example.com");
     rig.host.write("/sys/class/dmi/id/product_uuid", "4c4c4544-0001");
     rig.host.nvme("0000:03:00.0", "nvme3", "S3").bind("uio_pci_generic");
@@ -48,13 +47,13 @@ fn info_describes_the_host() {
 
 #[test]
 fn info_gives_the_name_that_is_in_cluster_dns() {
-    let _agent = Rig::new().launch().flag("--hostname", "chosen").spawn();
+    let _agent = Rig::enter().launch().flag("--hostname", "chosen").spawn();
     assert_eq!(local().get("info").results()["hostname"], "chosen");
 }
 
 #[test]
 fn block_devices_are_listed_in_full_or_not_at_all() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let listed = api.get("blockdevices").results();
     assert_eq!((&listed[0]["serial"], &listed[1]["name"]), (&json!("S1"), &json!("nvme2n1")));
@@ -64,7 +63,7 @@ fn block_devices_are_listed_in_full_or_not_at_all() {
 
 #[test]
 fn interfaces_are_answered_for_truthfully() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     rig.host.interface("eth2", 0).interface("bond0", 0);
     rig.host.write("/sys/class/net/bond0/bonding/slaves", "eth2");
     rig.host.folder("/sys/class/infiniband/mlx5_0/device/net/eth2");
@@ -78,7 +77,7 @@ fn interfaces_are_answered_for_truthfully() {
 
 #[test]
 fn a_ping_needs_a_reply_and_then_tells_of_the_carrier() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     rig.host.interface("eth2", 0).write("/sys/class/net/eth2/carrier", 0);
     let (_agent, api) = rig.serve();
     let ping = |ifname: &str| api.get(&format!("ping_ip?ip=127.0.0.1&ifname={ifname}"));
@@ -93,4 +92,19 @@ fn a_ping_needs_a_reply_and_then_tells_of_the_carrier() {
     set("icmp_echo_ignore_all", "0");
     set("ping_group_range", "0 0");
     assert_eq!(ping("eth1").results(), true);
+}
+
+#[test]
+fn info_raises_for_what_it_cannot_read() {
+    let rig = Rig::enter();
+    let (_agent, api) = rig.serve();
+    std::fs::remove_file(rig.state("sn_config_file")).unwrap();
+    let files = ["/etc/foundationdb/sbcli_cluster_id", "/sys/class/dmi/id/product_uuid"];
+    for file in files.map(|it| rig.host.path(it)).into_iter().chain([rig.state("sn_config_file")]) {
+        // Even root cannot read a folder.
+        std::fs::create_dir_all(&file).unwrap();
+        api.get("info").assert_failed(500, file.file_name().unwrap().to_str().unwrap());
+        std::fs::remove_dir(&file).unwrap();
+    }
+    assert_eq!(api.get("info").results()["cluster_id"], "");
 }

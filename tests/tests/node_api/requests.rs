@@ -7,12 +7,11 @@ use std::path::Path;
 use serde_json::json;
 use spdk_agent_tests::http::Request;
 use spdk_agent_tests::snode::Snode;
-
-use crate::rig::{Rig, audit, local};
+use spdk_agent_tests::two_slots::{Rig, audit, local};
 
 #[test]
 fn slashes_unknown_fields_and_absent_bodies_do_not_matter() {
-    let (_agent, api) = Rig::new().serve();
+    let (_agent, api) = Rig::enter().serve();
     assert_eq!(api.send(&Request::get("/")).results(), "Live");
     assert_eq!(api.get("check/?new=1").results(), true);
     assert_eq!(api.send(&Request::new("POST", "/snode/set_hugepages")).results(), true);
@@ -26,7 +25,7 @@ fn slashes_unknown_fields_and_absent_bodies_do_not_matter() {
 
 #[test]
 fn bad_arguments_are_named_and_change_nothing() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let (host, config) = (rig.host.snapshot(), rig.config());
     for (route, field, value) in [
@@ -60,12 +59,14 @@ fn bad_arguments_are_named_and_change_nothing() {
     for body in ["{", "[]", "max_lvol=3"] {
         api.send(&Snode::posting("persist_node_config", body)).assert_failed(422, "JSON");
     }
+    let twice = Snode::posting("persist_node_config", r#"{"max_lvol": 3, "max_lvol": 4}"#);
+    api.send(&twice).assert_failed(422, "max_lvol is given twice");
     assert_eq!((rig.host.snapshot(), rig.config()), (host, config));
 }
 
 #[test]
 fn a_body_may_have_one_mebibyte() {
-    let (_agent, api) = Rig::new().serve();
+    let (_agent, api) = Rig::enter().serve();
     let request = |length: usize| Snode::posting("set_hugepages", " ".repeat(length - 2) + "{}");
     assert_eq!(api.send(&request(1 << 20)).results(), true);
     for request in [request((1 << 20) + 1), request((1 << 20) + 1).chunked(65536)] {
@@ -75,7 +76,7 @@ fn a_body_may_have_one_mebibyte() {
 
 #[test]
 fn a_key_is_stored_for_its_owner_alone() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let (_agent, api) = rig.serve();
     let (folder, file) = (rig.state("dhchap_keys"), rig.state("dhchap_keys/Host_1-a"));
     for content in ["DHHC-1:00:a long first key:", "short"] {
@@ -89,7 +90,7 @@ fn a_key_is_stored_for_its_owner_alone() {
 
 #[test]
 fn each_changing_call_leaves_one_audit_line_and_no_secret() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let agent = rig.launch().flags(&[("--log-format", "json"), ("--log-level", "trace")]).spawn();
     let api = local();
     api.get("info").results();
@@ -112,7 +113,7 @@ fn each_changing_call_leaves_one_audit_line_and_no_secret() {
 
 #[test]
 fn a_caller_can_make_up_no_log_line_and_no_series() {
-    let (agent, api) = Rig::new().serve();
+    let (agent, api) = Rig::enter().serve();
     api.post("write_key_file", json!({"name": "\nforged\u{1b}[2J", "content": ""}));
     api.get("spdk_process_is_up?%0Aforged=1&%0Aforged=2");
     api.get("forged");
@@ -129,4 +130,18 @@ fn a_caller_can_make_up_no_log_line_and_no_series() {
         let labels = [("route", route), ("outcome", outcome)];
         assert_eq!(metrics.sum("spdk_agent_node_api_requests_total", &labels), 1.0, "{route}");
     }
+}
+
+#[test]
+fn a_log_line_names_its_request_and_the_audit_line_has_no_span() {
+    let rig = Rig::enter();
+    let agent = rig.launch().flags(&[("--log-format", "json")]).spawn();
+    local().get("ifc_is_tcp?nic=absent0").results();
+    local().post("write_key_file", json!({"name": "k", "content": "c"})).results();
+
+    assert_eq!(audit(&agent.process)[0].get("span"), None);
+    let log = agent.process.log();
+    let warning = log.lines().find(|line| line.contains("absent0")).unwrap();
+    let warning: serde_json::Value = warning.parse().unwrap();
+    assert_eq!(warning["span"]["route"], "ifc_is_tcp", "{warning}");
 }

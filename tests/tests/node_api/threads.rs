@@ -1,9 +1,8 @@
 //! The process routes without Kubernetes, and `spdk_thread_state`.
 
 use serde_json::json;
+use spdk_agent_tests::two_slots::{Rig, local};
 use spdk_agent_tests::{Launch, Sandbox, Spdk, eventually};
-
-use crate::rig::{Rig, local};
 
 #[test]
 fn the_threads_of_a_hung_spdk_are_reported() {
@@ -23,7 +22,7 @@ fn the_threads_of_a_hung_spdk_are_reported() {
 
 #[test]
 fn an_spdk_whose_socket_is_hidden_is_found_by_its_command_line() {
-    let rig = Rig::new();
+    let rig = Rig::enter();
     let stat = |tid: u32, ticks: u32| {
         let line = format!("{tid} (reactor_{tid}) R 1 1 1 0 -1 0 0 0 0 0 {ticks} 5");
         let folder = format!("/proc/{}/task/{tid}", tid / 10 * 10);
@@ -68,4 +67,16 @@ fn a_static_instance_is_spoken_for_but_never_reported_killed() {
     spdk.kill();
     agent.await_state("crashed");
     call("spdk_process_is_up").assert_failed(200, "4422");
+}
+
+#[test]
+fn a_process_that_cannot_be_read_is_neither_absent_nor_exited() {
+    let rig = Rig::enter();
+    let (_agent, api) = rig.serve();
+    rig.host.folder("/proc/20/cmdline");
+    api.get("spdk_thread_state?rpc_port=4420").assert_failed(500, "20/cmdline");
+
+    rig.host.write("/proc/30/cmdline", "bdts\0-r\0/mnt/ramdisk/spdk_4420/spdk.sock");
+    rig.host.folder("/proc/30/task/30/stat");
+    api.get("spdk_thread_state?rpc_port=4420").assert_failed(500, "30/stat");
 }

@@ -11,9 +11,8 @@ use spdk_agent_tests::kubelet::StandIn;
 use spdk_agent_tests::pki::{Authority, MountedSecret};
 use spdk_agent_tests::sbctl::{Outcome, Release};
 use spdk_agent_tests::snode::{ControlPlane, NODE_API_PORT};
+use spdk_agent_tests::two_slots::Rig;
 use spdk_agent_tests::{PASSWORD, USERNAME, eventually};
-
-use crate::rig::Rig;
 
 /// The control plane's own figure. Nothing else covers the start of a pod.
 const CONNECT_RETRIES: u32 = 10;

@@ -9,9 +9,8 @@ use spdk_agent_tests::cluster::{Cluster, Worker};
 use spdk_agent_tests::fake_host::{FakeDisk, FakeNvme};
 use spdk_agent_tests::kubelet::{Pace, StandIn};
 use spdk_agent_tests::snode::{Reply, Snode};
+use spdk_agent_tests::two_slots::{DRIVE_SIZE, FIRST, Rig, SECOND, XFS, waits_for_a_lock};
 use spdk_agent_tests::{Agent, PASSWORD, USERNAME, eventually, wait_for};
-
-use crate::rig::{DRIVE_SIZE, FIRST, Rig, SECOND, XFS, waits_for_a_lock};
 
 /// Of each slot's instance.
 const PORTS: [u16; 2] = [4420, 4422];

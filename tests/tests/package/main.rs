@@ -1,13 +1,29 @@
 //! The .deb, the tarball and the systemd units.
 
+// It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
 #![cfg(test)]
 
 mod guest;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use spdk_agent_tests::{Launch, Process, Sandbox, agent_binary, run, wait_for};
+use spdk_agent_tests::{Launch, Process, Sandbox, Suite, agent_binary, run, scenarios, wait_for};
+
+fn main() -> ExitCode {
+    Suite::from_args()
+        .alone(
+            "",
+            scenarios![
+                both_packages_hold_a_working_agent_with_its_manual_and_units,
+                systemd_accepts_the_units,
+                the_shipped_settings_work_as_they_are_and_with_every_example,
+            ],
+        )
+        .in_sequence("guest with systemd", guest::boot_with_package, guest::SCENARIOS)
+        .finish()
+}
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
@@ -27,7 +43,6 @@ fn assert_demo_works(sandbox: &Sandbox, binary: &Path) {
     assert_eq!(run(sandbox.command("sh").args(["-c", &curl])).json()["result"][0]["name"], "vol0");
 }
 
-#[test]
 fn both_packages_hold_a_working_agent_with_its_manual_and_units() {
     let sandbox = Sandbox::enter();
     let packages = pack(&sandbox);
@@ -63,7 +78,6 @@ fn both_packages_hold_a_working_agent_with_its_manual_and_units() {
     }
 }
 
-#[test]
 fn systemd_accepts_the_units() {
     let sandbox = Sandbox::enter();
     for unit in ["spdk-agent.service", "spdk@.service"] {
@@ -82,7 +96,6 @@ fn systemd_accepts_the_units() {
     assert_eq!((verified.code, verified.stderr.as_str()), (Some(0), ""));
 }
 
-#[test]
 fn the_shipped_settings_work_as_they_are_and_with_every_example() {
     let shipped = fs::read_to_string(repository("systemd/config.toml")).unwrap();
     let uncomment = |line: &str| {

@@ -1,5 +1,8 @@
 //! Instances in pods, through the node API and against a real API server.
 
+// It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
+#![cfg(test)]
+
 mod handover;
 mod interrupted;
 mod kills;
@@ -9,38 +12,50 @@ mod real_kubelet;
 mod refusals;
 mod rig;
 mod states;
+mod upgrade;
+
+use std::process::ExitCode;
 
 use spdk_agent_tests::cluster::Cluster;
-use spdk_agent_tests::{Sandbox, scenarios};
+use spdk_agent_tests::{Suite, scenarios};
 
-#[test]
-fn beside_each_other() {
-    let cluster = Cluster::start(&Sandbox::enter());
-    cluster.scenarios(scenarios![
-        states::an_instance_goes_through_every_state,
-        states::each_state_outlives_the_agent_and_a_reboot,
-        states::the_pod_is_what_simplyblock_expects,
-        handover::an_agent_that_resumes_serves_what_its_successor_left,
-        policy::an_agent_has_only_the_spdk_pods_of_its_node,
-        kills::a_kill_succeeds_only_once_spdk_is_dead,
-        kills::without_the_kubelet_only_the_lock_is_proof,
-        kills::simplyblocks_own_pods_are_covered,
-        kills::a_pending_pod_may_be_booting,
-        kills::a_process_outlives_a_pod_whose_lock_is_hidden,
-        kills::a_slow_kill_outlasts_its_first_caller,
-        refusals::the_node_has_to_offer_every_resource,
-        races::a_start_and_a_drive_operation_exclude_each_other,
-        races::fifty_starts_leave_four_pods,
-        races::repeats_join_a_start_and_a_kill_calls_it_off,
-        refusals::a_refused_start_loses_nothing,
-        refusals::settings_bound_what_is_started,
-        refusals::the_kubelet_has_to_advertise_the_hugepages,
-        interrupted::a_displaced_instance_is_forgotten_whatever_becomes_of_the_pod,
-        interrupted::a_retry_mends_a_start_that_was_cut_off,
-    ]);
-}
-
-#[test]
-fn with_the_api_server_down() {
-    states::an_outage_takes_no_instance_down(&Cluster::start(&Sandbox::enter()));
+fn main() -> ExitCode {
+    Suite::from_args()
+        .side_by_side(
+            "cluster",
+            Cluster::enter,
+            scenarios![
+                states::an_instance_goes_through_every_state,
+                states::each_state_outlives_the_agent_and_a_reboot,
+                states::the_pod_is_what_simplyblock_expects,
+                states::the_pod_loads_nbd_unless_loading_modules_is_turned_off,
+                handover::an_agent_that_resumes_serves_what_its_successor_left,
+                upgrade::the_release_hands_over_to_this_build_and_back_without_a_lost_call,
+                upgrade::this_build_opens_what_the_release_stored,
+                policy::an_agent_has_only_the_spdk_pods_of_its_node,
+                kills::a_kill_succeeds_only_once_spdk_is_dead,
+                kills::without_the_kubelet_only_the_lock_is_proof,
+                kills::simplyblocks_own_pods_are_covered,
+                kills::a_pending_pod_may_be_booting,
+                kills::a_process_outlives_a_pod_whose_lock_is_hidden,
+                kills::a_slow_kill_outlasts_its_first_caller,
+                refusals::the_node_has_to_offer_every_resource,
+                refusals::what_cannot_be_read_permits_no_start,
+                refusals::two_instances_never_have_the_two_ports_of_one_drive,
+                races::a_start_and_a_drive_operation_exclude_each_other,
+                races::fifty_starts_leave_four_pods,
+                races::repeats_join_a_start_and_a_kill_calls_it_off,
+                refusals::a_refused_start_loses_nothing,
+                refusals::settings_bound_what_is_started,
+                refusals::the_kubelet_has_to_advertise_the_hugepages,
+                interrupted::a_displaced_instance_is_forgotten_whatever_becomes_of_the_pod,
+                interrupted::a_retry_mends_a_start_that_was_cut_off,
+            ],
+        )
+        .in_turn("cluster", Cluster::enter, scenarios![states::an_outage_takes_no_instance_down])
+        .alone(
+            "cluster",
+            scenarios![real_kubelet::the_pod_runs_and_rpc_reaches_it_through_the_host_path],
+        )
+        .finish()
 }

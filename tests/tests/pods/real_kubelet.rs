@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use spdk_agent_tests::agent_binary;
 use spdk_agent_tests::cluster::Cluster;
 use spdk_agent_tests::kubelet::{Kubelet, allow_spdk_pods};
-use spdk_agent_tests::{Sandbox, agent_binary};
 
 use crate::rig::{PORT, Rig};
 
@@ -31,13 +31,12 @@ fn machine() -> Vec<String> {
     values.into_iter().chain(made.map(|path| format!("{path}: {:?}", fs::exists(path)))).collect()
 }
 
-#[test]
-fn the_pod_runs_and_rpc_reaches_it_through_the_host_path() {
+pub fn the_pod_runs_and_rpc_reaches_it_through_the_host_path() {
     if !Kubelet::can_run() {
         return;
     }
     let before = machine();
-    let cluster = Cluster::start(&Sandbox::enter());
+    let cluster = Cluster::enter();
     allow_spdk_pods(&cluster);
     let rig = Rig::new(&cluster, "worker-1");
     let kubelet = Kubelet::start(&cluster, &rig.worker.name);

@@ -1,15 +1,19 @@
 //! Starts that are refused.
 
+mod system_bus;
+
 use std::fs;
 use std::net::TcpListener;
+use std::sync::mpsc::TryRecvError::Empty;
 use std::thread;
 
 use serde_json::json;
 use spdk_agent_tests::cluster::Cluster;
 use spdk_agent_tests::fake_host::FakeHost;
 use spdk_agent_tests::kubelet::StandIn;
-use spdk_agent_tests::{OPS_PORT, eventually};
+use spdk_agent_tests::{OPS_PORT, PATIENCE, eventually};
 
+use self::system_bus::SystemBus;
 use crate::rig::{PORT, Rig, drive};
 
 pub fn a_refused_start_loses_nothing(cluster: &Cluster) {
@@ -78,29 +82,35 @@ pub fn the_kubelet_has_to_advertise_the_hugepages(cluster: &Cluster) {
     assert!(rig.pods().is_empty());
     drop(agent);
 
-    // The agent finds no other program, so the machine's own systemd is out of its reach.
-    let (programs, calls) = (rig.path("bin"), rig.path("calls"));
-    fs::create_dir(&programs).expect("create a folder");
-    let launch = rig.launch().switch("--restart-kubelet").env("PATH", &programs);
-    let _agent = launch.spawn();
-    rig.start_with(PORT, json!({})).assert_failed(200, "cannot run busctl");
+    // Both addresses are the test's own, so the machine's systemd is out of the agent's reach.
+    let addresses = ["no-bus", "bus"].map(|name| system_bus::address(&rig.path(name))).join(";");
+    let launch =
+        || rig.launch().switch("--restart-kubelet").env("DBUS_SYSTEM_BUS_ADDRESS", &addresses);
+    let agent = launch().flag("--kubelet-units", "other.service").spawn();
+    rig.start_with(PORT, json!({})).assert_failed(200, "cannot reach the system bus");
+    let bus = SystemBus::start(&cluster.sandbox, &rig.path("bus"));
+    rig.start_with(PORT, json!({})).assert_failed(200, "ServiceUnknown");
+    let calls = bus.serve_systemd("k3s-agent.service");
+    rig.start_with(PORT, json!({})).assert_failed(200, "Unit other.service not found");
+    let assert_restarts = |unit: &str| {
+        let method = "/org/freedesktop/systemd1 org.freedesktop.systemd1.Manager.TryRestartUnit";
+        assert_eq!(calls.recv_timeout(PATIENCE), Ok(format!("{method} {unit} replace")));
+    };
+    assert_restarts("other.service");
+    drop(agent);
 
-    let script =
-        format!("#!/bin/sh\necho \"$*\" >>{}\n[ \"$8\" = kubelet.service ]\n", calls.display());
-    cluster.sandbox.write_program(programs.join("busctl"), script);
-    let restarts = || fs::read_to_string(&calls).unwrap_or_default();
+    let _agent = launch().spawn();
     thread::scope(|scope| {
         scope.spawn(|| rig.start(PORT));
-        eventually("the kubelet is restarted", || {
-            restarts().contains("TryRestartUnit ss kubelet.service")
-        });
+        for unit in ["kubelet.service", "k3s-agent.service", "k3s.service"] {
+            assert_restarts(unit);
+        }
         assert!(rig.pods().is_empty());
         advertise("2Gi");
     });
 
-    let before = restarts();
     rig.start_with(PORT, json!({"l_cores": "0@2"})).results();
-    assert_eq!(restarts(), before, "the pod that is replaced leaves its pages");
+    assert_eq!(calls.try_recv(), Err(Empty), "the pod that is replaced leaves its pages");
 }
 
 pub fn the_node_has_to_offer_every_resource(cluster: &Cluster) {
@@ -123,4 +133,40 @@ pub fn the_node_has_to_offer_every_resource(cluster: &Cluster) {
     assert_eq!(rig.pods().len(), 1);
     // The pod that is replaced leaves its share.
     rig.start_with(PORT, json!({"l_cores": "0@2"})).results();
+}
+
+pub fn what_cannot_be_read_permits_no_start(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "blind");
+    rig.configure_four_slots();
+    let (_kubelet, _agent) = (StandIn::start(cluster, &rig.worker), rig.launch().spawn());
+    rig.start(PORT);
+
+    let config = rig.path("state/sn_config_file");
+    let saved = fs::read(&config).expect("a config");
+    fs::write(&config, "{").expect("damage the config");
+    rig.start_with(PORT + 2, json!({})).assert_failed(200, "cannot tell whether a slot is free");
+    fs::write(&config, saved).expect("mend the config");
+
+    rig.host.write("/sys/devices/system/cpu/online", "many");
+    rig.start_with(PORT + 2, json!({})).assert_failed(200, "no list of CPUs");
+    assert_eq!(rig.pods().len(), 1);
+}
+
+pub fn two_instances_never_have_the_two_ports_of_one_drive(cluster: &Cluster) {
+    let (rig, _kubelet, _agent) = Rig::running(cluster, "ports");
+    let (first, second) = (PORT, PORT + 2);
+    for (port, name) in [(first, "nvme0"), (second, "nvme1")] {
+        rig.host.nvme(&drive(port), name, "S0").namespace(&format!("{name}n1"), 1 << 30);
+        rig.host.write(format!("/sys/class/nvme/{name}/subsysnqn"), "nqn.2020-01.example:one");
+    }
+    rig.start(first);
+    let cause = format!("the instance on port {first} has its other port, {}", drive(first));
+    rig.start_with(second, json!({})).assert_failed(200, &cause);
+    assert_eq!(rig.pods().len(), 1);
+
+    // Neither the instance itself nor one that has ended is in the way.
+    rig.start_with(first, json!({"ssd_pcie": [drive(first), drive(second)]})).results();
+    rig.start(first);
+    rig.kill(first);
+    rig.start(second);
 }

@@ -1,6 +1,7 @@
 //! A worker with four slots, a stand-in kubelet and an agent, and the control plane's calls to it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{Cluster, Worker, paths};
@@ -51,17 +52,29 @@ impl<'a> Rig<'a> {
 
     /// Gives the host four drives, and a config with a slot for each.
     pub fn configure_four_slots(&self) {
+        self.add_four_drives();
+        self.configure(&agent_binary());
+    }
+
+    pub fn add_four_drives(&self) {
         for slot in 0..4 {
             let (name, serial) = (format!("nvme{slot}"), format!("S{slot}"));
             let controller = self.host.nvme(&drive(PORT + 2 * slot), &name, &serial);
             controller.numa_node(i32::from(slot / 2)).namespace(&format!("{name}n1"), 1 << 30);
         }
-        let mut configure = self.cluster.sandbox.command(agent_binary());
-        configure
-            .args("configure --max-lvol 10 --sockets-to-use 0,1 --nodes-per-socket 2".split(' '));
-        configure.arg("--host-root").arg(self.host.root());
-        configure.arg("--state-dir").arg(self.path("state")).arg("--run-dir").arg(self.path("run"));
-        run(&mut configure).success();
+    }
+
+    pub fn configure(&self, program: &Path) {
+        let arguments = "configure --max-lvol 10 --sockets-to-use 0,1 --nodes-per-socket 2";
+        run(&mut self.command(program, arguments)).success();
+    }
+
+    /// One of the agent's commands, aimed at this worker.
+    pub fn command(&self, program: &Path, arguments: &str) -> Command {
+        let mut command = self.cluster.sandbox.command(program);
+        command.args(arguments.split(' ')).arg("--host-root").arg(self.host.root());
+        command.arg("--state-dir").arg(self.path("state")).arg("--run-dir").arg(self.path("run"));
+        command
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

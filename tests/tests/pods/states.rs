@@ -183,3 +183,15 @@ pub fn the_pod_is_what_simplyblock_expects(cluster: &Cluster) {
     let mut reads = requests.iter().filter(|it| it.resource == "pods" && !it.is_write()).peekable();
     assert!(reads.peek().is_some() && reads.all(|it| it.uri.contains(&on_node)), "{requests:#?}");
 }
+
+pub fn the_pod_loads_nbd_unless_loading_modules_is_turned_off(cluster: &Cluster) {
+    for (name, setting, loads) in [("nbd", "", true), ("no-nbd", "false", false)] {
+        let rig = Rig::new(cluster, name);
+        let kubelet = StandIn::start(cluster, &rig.worker);
+        kubelet.set_pace(Pace::Pull);
+        let _agent = rig.launch().env("SPDK_AGENT_LOAD_MODULES", setting).spawn();
+        rig.start(PORT);
+        let pod = rig.pod(PORT).expect("a pod");
+        assert_eq!(pod["spec"].to_string().contains("modprobe nbd"), loads, "{pod}");
+    }
+}

@@ -3,12 +3,11 @@
 //! The control plane acts on the difference. It retries a refusal, can take an
 //! HTTP error for an empty result, and takes a 500 as proof that SPDK is dead.
 
-use std::fs::File;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use spdk_agent_tests::http::{Failure, Request};
-use spdk_agent_tests::{Agent, Launch, Sandbox, ScriptedSpdk, Spdk, eventually};
+use spdk_agent_tests::{Agent, Launch, Sandbox, ScriptedSpdk, Spdk, eventually, hold_spdks_lock};
 
 use crate::fixtures::{ARBITER_METHODS, assert_serves, call, create, gated, ping, serving};
 
@@ -151,11 +150,10 @@ fn crashed_gives_the_arbiter_500_if_the_socket_refuses_or_is_missing() {
 fn crashed_gives_no_500_while_somebody_holds_spdks_lock() {
     let (spdk, agent) = crashed(Spdk::kill);
     // As an SPDK does that has started again, and does not listen yet.
-    let lock = File::open(spdk.socket().with_added_extension("lock")).unwrap();
-    lock.lock().unwrap();
+    let lock = hold_spdks_lock(&agent.sandbox, spdk.socket());
     assert_arbiter_is_dropped(&agent);
 
-    lock.unlock().unwrap();
+    drop(lock);
     assert_eq!(agent.send(&call("jc_ha_status")).status, 500);
 }
 

@@ -1,12 +1,15 @@
 //! `demo`, `rpc` and `status`.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use spdk_agent_tests::http::Endpoint;
 use spdk_agent_tests::{
-    Finished, PASSWORD, Process, RPC_PORT, Sandbox, Spdk, USERNAME, agent_binary, run, wait_for,
+    Finished, Launch, OPS_PORT, PASSWORD, Process, RPC_PORT, Sandbox, Spdk, USERNAME, agent_binary,
+    eventually, run, wait_for,
 };
 
 use crate::fixtures::{gated, serving};
@@ -123,4 +126,33 @@ fn status_fails_without_an_agent() {
         1,
         "9999",
     );
+}
+
+#[test]
+fn rpc_takes_an_instances_address_and_credentials_from_the_file() {
+    let sandbox = Sandbox::enter();
+    let spdks = ["a.sock", "b.sock"].map(|socket| Spdk::new(&sandbox, socket).started());
+    let [first, second] = spdks.each_ref().map(|spdk| spdk.socket().display());
+    let shared = "rpc_username = 'all'\nrpc_password = 'shared'\n";
+    let plain = format!("[[instances]]\nport = 4423\nsocket = '{first}'\n");
+    let own = format!(
+        "[[instances]]\nport = 4424\nsocket = '{second}'\nlisten = '127.0.0.2'\n\
+         username = 'own'\npassword = 'its own'\n"
+    );
+    let both = sandbox.write("both.toml", format!("{shared}{plain}{own}"));
+    let agent = Launch::daemon(&sandbox).flag("--config", &both).spawn();
+    eventually("the agent listens", || Endpoint::local(OPS_PORT).is_open());
+    [4423, 4424].into_iter().for_each(|port| agent.await_ready(port));
+    let rpc = |file: &Path, flags: &[&str]| {
+        let mut command = spdk_agent(&sandbox, &["rpc", "spdk_get_version"]);
+        command.args(flags).arg("--config").arg(file);
+        command
+    };
+
+    run(&mut rpc(&both, &["--rpc-port=4423"])).success();
+    run(&mut rpc(&both, &["--rpc-port=4424"])).success();
+    run(&mut rpc(&sandbox.write("one.toml", own), &[])).success();
+    let mut by_url = rpc(&both, &["--url=127.0.0.2:4424"]);
+    run(&mut by_url).success();
+    assert_fails(run(by_url.env("RPC_USERNAME", "own").env("RPC_PASSWORD", "wrong")), 1, "401");
 }

@@ -27,8 +27,10 @@ fn succeed(old: &Agent, spdk: &Spdk) -> Agent {
     old.succeeded_by(Launch::run(&old.sandbox, spdk.socket()))
 }
 
-fn threads(process: &Process) -> usize {
-    std::fs::read_dir(format!("/proc/{}/task", process.pid())).expect("list threads").count()
+fn workers(process: &Process) -> usize {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.pid())).expect("list threads");
+    let names = threads.flatten().flat_map(|it| std::fs::read_to_string(it.path().join("comm")));
+    names.filter(|name| name.starts_with("tokio")).count()
 }
 
 #[test]
@@ -37,6 +39,7 @@ fn the_old_agent_finishes_its_calls_closes_kept_connections_and_waits_to_be_term
     let mut in_flight = old.begin(&gated(), "sent");
     let new = succeed(&old, &spdk);
     assert!(new.calls("sent").is_empty(), "the ops port is the new agent's");
+    assert!(workers(&old.process) > 0);
 
     open_gate(&spdk);
     let response = in_flight.receive().unwrap();
@@ -46,7 +49,7 @@ fn the_old_agent_finishes_its_calls_closes_kept_connections_and_waits_to_be_term
     );
 
     eventually("the old agent has no workers, and so no connection to SPDK", || {
-        threads(&old.process) == 1
+        workers(&old.process) == 0
     });
     old.process.assert_running();
     old.process.signal(Signal::SIGTERM);

@@ -1,9 +1,10 @@
 //! Flags, environment and the file: their order, their faults, and several instances.
 
 use std::net::TcpListener;
+use std::path::Path;
 
 use spdk_agent_tests::http::{Endpoint, Failure, basic_auth};
-use spdk_agent_tests::{Launch, OPS_PORT, RPC_PORT, Sandbox, Spdk, run};
+use spdk_agent_tests::{Launch, OPS_PORT, RPC_PORT, Sandbox, Spdk, agent_binary, run};
 
 use crate::fixtures::{call_of_length, create, serving};
 
@@ -102,4 +103,23 @@ fn instances_from_the_file_are_independent() {
     assert_eq!(send(RPC_PORT, "for-4422", "lost"), Err(Failure::Dropped));
     assert_eq!(send(4423, "for-4423", "two"), Ok(200));
     assert_eq!(second.bdevs(), ["two"]);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_draws_no_complaint_about_what_it_may_set() {
+    let sandbox = Sandbox::enter();
+    let broken = sandbox.write("broken.toml", "max_lvol = 10\nrpc_username = \"admin\n");
+    let complaints = |command: &[&str], file: &Path| {
+        let finished = run(sandbox.command(agent_binary()).args(command).arg("--config").arg(file));
+        assert_eq!(finished.code, Some(2));
+        Vec::from_iter(finished.stderr.lines().skip(1).map(str::to_owned))
+    };
+    for (file, cause) in [(&broken, "line 2"), (&sandbox.path("absent.toml"), "cannot read")] {
+        for command in [&["configure", "--dry-run"][..], &["proxy"]] {
+            let lines = complaints(command, file);
+            assert!(matches!(&lines[..], [only] if only.contains(cause)), "{lines:?}");
+        }
+    }
+    let lines = complaints(&["proxy", "--timeout-margin=wide"], &broken);
+    assert!(matches!(&lines[..], [_, flag] if flag.contains("--timeout-margin")), "{lines:?}");
 }

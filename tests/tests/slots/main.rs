@@ -1,12 +1,17 @@
 //! `configure`, `slots` and the config condition, on folders that stand in for workers.
 
+#![cfg(test)]
+
 mod choosing;
 mod condition;
+mod cores;
+mod fitness;
 mod lblk;
 mod mending;
 mod oracle;
 mod owners;
 mod planning;
+mod replanning;
 mod reruns;
 mod upgrade;
 mod worker;

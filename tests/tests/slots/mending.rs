@@ -16,7 +16,7 @@ fn a_missing_twin_is_rebuilt_with_the_control_planes_sizes() {
     expect(worker.configure("--max-lvol 10"), 0, &["twin is missing", "Keeping"]);
     assert_eq!([&worker.read(CONFIG), &worker.read(TWIN)], [&config, &config]);
 
-    spdk.unlock().unwrap();
+    drop(spdk);
     worker.write(TWIN, "");
     expect(worker.configure("--max-lvol 10"), 0, &["is corrupt"]);
     assert_eq!([&worker.read(CONFIG), &worker.read(TWIN)], [&config, &config]);

@@ -54,6 +54,16 @@ fn force_spares_our_drives_whatever_became_of_the_config() {
 }
 
 #[test]
+fn a_stranger_with_the_serial_of_a_slots_drive_keeps_its_data() {
+    let (worker, _) = serving("");
+    let (nvme, stranger) = formattable(&worker, 3, "S1");
+    nvme.model("Another SSD");
+    stranger.content(0, XFS);
+    expect(worker.configure("--max-lvol 20"), 0, &["signature of XFS on nvme3n1"]);
+    assert_eq!(worker.read(CONFIG)["nodes"][0]["ssd_pcis"], json!([FIRST, SECOND]));
+}
+
+#[test]
 fn no_journal_is_cut_from_a_drive_that_was_ours_in_the_other_mode() {
     let (worker, drives) = serving("");
     for index in [1, 2] {
@@ -90,7 +100,7 @@ fn another_owners_file_is_set_aside_after_a_no_or_bad_settings() {
     }
     let spdk = worker.start_spdk();
     expect(worker.configure("--max-lvol 99 --owner b"), 2, &["from 1 to 75"]);
-    spdk.unlock().unwrap();
+    drop(spdk);
     formattable(&worker, 3, "S3");
     let answer_no = |worker: &Worker, owner| {
         let flags = format!("--max-lvol 20 --pci-allowed 03:00.0 --force --owner {owner}");

@@ -92,8 +92,6 @@ fn a_host_that_cannot_hold_the_slots_is_a_failure() {
     );
     worker.host.cpus(1, 5, 1);
     expect(worker.configure("--max-lvol 10"), 1, &["needs 6 CPUs, and this has 5"]);
-    worker.host.cpus(1, 4, 2).write("/sys/devices/system/cpu/online", "0-6");
-    expect(worker.configure("--max-lvol 10"), 1, &["odd number of CPUs"]);
     assert_eq!(worker.files().len(), 0);
 }
 

@@ -89,7 +89,7 @@ fn nothing_changes_while_an_instance_lives() {
     };
     let spdk = worker.start_spdk();
     assert_untouched("spdk_4420/spdk.sock");
-    spdk.unlock().unwrap();
+    drop(spdk);
 
     worker.host.process(4242, "reactor_1", &drives[1].0.bind("vfio-pci").vfio_node());
     assert_untouched("process 4242");
@@ -154,7 +154,7 @@ fn simplyblocks_own_file_is_adopted_if_it_fits() {
     install();
     let spdk = worker.start_spdk();
     expect(worker.configure("--max-lvol 10 --owner blue"), 0, &["Adopting"]);
-    spdk.unlock().unwrap();
+    drop(spdk);
     expect(worker.configure("--max-lvol 10 --owner blue"), 0, &["Keeping"]);
     assert_eq!((&worker.files()[CONFIG], worker.set_aside().len()), (&theirs, 0));
 

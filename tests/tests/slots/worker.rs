@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use spdk_agent_tests::fake_host::{FakeDisk, FakeHost, FakeNvme};
-use spdk_agent_tests::{Finished, Sandbox, agent_binary, run};
+use spdk_agent_tests::{Finished, Process, Sandbox, agent_binary, hold_spdks_lock, run};
 
 pub const CONFIG: &str = "sn_config_file";
 pub const TWIN: &str = "sn_config_file_read_only";
@@ -71,6 +71,16 @@ impl Worker {
         output.expect("run configure").status.code()
     }
 
+    /// Types `answer` on a terminal.
+    pub fn configure_on_terminal(&self, flags: &str, answer: &str) -> Option<i32> {
+        let folders = "--host-root host --state-dir state --run-dir run";
+        let line = format!("{} configure {flags} {folders}", agent_binary().display());
+        let input = File::open(self.sandbox.write("answer", answer)).expect("open the answer");
+        let mut terminal = self.sandbox.command("script");
+        let output = terminal.args(["-qec", &line, "/dev/null"]).stdin(input).output();
+        output.expect("run configure").status.code()
+    }
+
     pub fn slots(&self, flags: &str) -> Finished {
         run(&mut self.command(&format!("slots {flags}")))
     }
@@ -119,12 +129,10 @@ impl Worker {
     }
 
     /// Holds an instance's lock, as SPDK does.
-    pub fn start_spdk(&self) -> File {
+    pub fn start_spdk(&self) -> Process {
         let folder = self.sandbox.path("run/spdk_4420");
         fs::create_dir_all(&folder).expect("make the socket's folder");
-        let lock = File::create(folder.join("spdk.sock.lock")).expect("create the lock");
-        lock.lock().expect("take the lock");
-        lock
+        hold_spdks_lock(&self.sandbox, &folder.join("spdk.sock"))
     }
 }
 

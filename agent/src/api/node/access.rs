@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::settings::Parse;
+use crate::base::settings::Parse;
 
 #[derive(Debug, Clone, Default)]
 pub struct Access {

@@ -4,12 +4,16 @@ use std::fmt::Display;
 
 use hyper::StatusCode;
 use hyper::header::{ALLOW, CONNECTION, HeaderValue, LOCATION};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::http::{self, Response};
+use crate::base::http::{self, Response};
 
-pub type Answer = Result<Value, Error>;
+/// An error may quote an argument, and that may have a megabyte.
+const LONGEST_CAUSE: usize = 8000;
+
+pub type Answer<T = Done> = Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -23,6 +27,8 @@ pub enum Error {
     BadArguments(String),
     #[error("{0}")]
     TooLarge(String),
+    #[error("too many calls are under way, and this one was not begun; try again")]
+    Busy,
     #[error("your address is not in --node-api-allow")]
     Forbidden,
     #[error("there is no such route; try /snode/info")]
@@ -62,6 +68,7 @@ impl Error {
             Self::Fault(_) => (StatusCode::INTERNAL_SERVER_ERROR, "fault"),
             Self::BadArguments(_) => (StatusCode::UNPROCESSABLE_ENTITY, "bad_arguments"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
             Self::NoRoute => (StatusCode::NOT_FOUND, "no_route"),
             Self::WrongMethod(_) => (StatusCode::METHOD_NOT_ALLOWED, "wrong_method"),
@@ -77,25 +84,30 @@ impl From<probes::Unreadable> for Error {
 }
 
 /// The result of a route that has nothing to tell but its success.
-pub const DONE: Value = Value::Bool(true);
+#[derive(Serialize, JsonSchema)]
+#[schemars(extend("const" = true))]
+pub struct Done(bool);
 
-pub fn result(value: impl Serialize) -> Answer {
+pub const DONE: Done = Done(true);
+
+pub fn result(value: impl Serialize) -> Answer<Value> {
     serde_json::to_value(value).map_err(Error::fault)
 }
 
-pub fn outcome(answer: &Answer) -> &'static str {
+pub fn outcome(answer: &Answer<Value>) -> &'static str {
     answer.as_ref().map_or_else(|error| error.kind().1, |_| "ok")
 }
 
 /// `results` is never null or absent, which the client would take for true.
-pub fn respond(answer: Answer) -> Response {
+pub fn respond(answer: Answer<Value>) -> Response {
     let error = match answer {
         Ok(results) => {
             return http::json(StatusCode::OK, &json!({"status": true, "results": results}));
         }
         Err(error) => error,
     };
-    let envelope = json!({"status": false, "results": [], "error": error.to_string()});
+    let cause = format!("{:.LONGEST_CAUSE$}", error.to_string());
+    let envelope = json!({"status": false, "results": [], "error": cause});
     let mut response = http::json(error.kind().0, &envelope);
     let headers = response.headers_mut();
     match error {

@@ -1,25 +1,41 @@
 //! A call's arguments: the query of a GET, or the JSON body of a POST.
 
-use std::cell::Cell;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use serde::de::value::MapDeserializer;
+use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error as _};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::answer::Error;
+use super::outline::{count_values, not_json};
 
-/// Their values are never repeated, not even in a complaint about them.
+/// Their values are never repeated, not even in an error message about them.
 const SECRETS: [&str; 4] = ["rpc_username", "rpc_password", "fdb_connection", "content"];
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// A body is there as bytes, as a value, as its route's type, and perhaps in an error message.
+const COPIES: usize = 4;
+/// The most that a parsed value takes beside its text.
+const VALUE_BYTES: usize = 400;
 
 /// A null counts as absent.
 #[derive(Default)]
 pub struct Arguments(Map<String, Value>);
 
 impl Arguments {
+    /// The memory that a query takes once it is parsed.
+    pub fn size_of_query(query: &str) -> usize {
+        COPIES * query.len() + VALUE_BYTES * query.split('&').count()
+    }
+
+    /// The same for a body.
+    pub fn size_of_body(body: &[u8]) -> Result<usize, Error> {
+        let text = json_text(body);
+        let values = if text.is_empty() { 0 } else { count_values(text)? };
+        Ok(body.len() + (COPIES - 1) * text.len() + VALUE_BYTES * values)
+    }
+
     pub fn from_query(query: &str) -> Result<Self, Error> {
         let mut fields = Map::new();
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
@@ -32,7 +48,7 @@ impl Arguments {
     }
 
     pub fn from_body(body: &[u8]) -> Result<Self, Error> {
-        let text = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii_end();
+        let text = json_text(body);
         if text.is_empty() {
             return Ok(Self::default());
         }
@@ -43,7 +59,7 @@ impl Arguments {
                 Ok(Self(fields))
             }
             Ok(_) => Err(Error::bad_arguments("the body must be a JSON object")),
-            Err(error) => Err(Error::BadArguments(format!("the body is not UTF-8 JSON: {error}"))),
+            Err(error) => Err(not_json(error)),
         }
     }
 
@@ -51,23 +67,23 @@ impl Arguments {
         self.0.get(name)
     }
 
-    /// Reads them as `T`. A complaint names the field, which serde's own does not.
+    /// Reads them as `T`. An error names the field's path, such as `cores[2]`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let current = Cell::new(None);
-        let mut fields = self.0.iter().map(|(name, value)| (name.as_str(), value));
-        let followed = std::iter::from_fn(|| {
-            let field = fields.next();
-            current.set(field.map(|(name, _)| name));
-            field
-        });
-        T::deserialize(MapDeserializer::new(followed)).map_err(|error: serde_json::Error| {
-            Error::BadArguments(match current.get() {
-                Some(name) if SECRETS.contains(&name) => format!("{name} is not a usable string"),
-                Some(name) => format!("{name}: {error}"),
-                None => error.to_string(),
+        serde_path_to_error::deserialize(&self.0).map_err(|error| {
+            Error::BadArguments(match error.path().iter().next().map(ToString::to_string) {
+                Some(name) if SECRETS.contains(&&*name) => format!("{name} is not a usable string"),
+                _ => error.to_string(),
             })
         })
     }
+}
+
+/// The arguments of a route that has none.
+#[derive(Deserialize, JsonSchema)]
+pub struct NoArguments {}
+
+fn json_text(body: &[u8]) -> &[u8] {
+    body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii_end()
 }
 
 /// Python's arithmetic easily turns 3 into 3.0, which simplyblock's own agent takes.
@@ -86,8 +102,9 @@ fn make_whole(value: &mut Value) {
     }
 }
 
-/// A number that may come as text, as it always does in a query.
-#[derive(Debug, Clone, Copy, Default)]
+// A number that may come as text, as it always does in a query.
+#[derive(Debug, Clone, Copy, Default, Serialize, JsonSchema)]
+#[schemars(transparent)]
 pub struct Number<T>(pub T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Number<T> {
@@ -123,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_complaint_names_the_field_and_repeats_no_secret() {
+    fn an_error_names_the_field_and_repeats_no_secret() {
         assert!(parse(r#"{"port": 65536, "z": 1}"#).unwrap_err().starts_with("port: 65536"));
         assert_eq!(parse(r#"{"z": 1}"#).unwrap_err(), "missing field `port`");
         assert_eq!(parse(r#"{"content": 1234}"#).unwrap_err(), "content is not a usable string");

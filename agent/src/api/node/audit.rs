@@ -37,7 +37,7 @@ impl Audit {
         Self { route: route.name, caller, began: Instant::now() }
     }
 
-    pub fn end(self, arguments: &Arguments, answer: &Answer) {
+    pub fn end(self, arguments: &Arguments, answer: &Answer<Value>) {
         let subject = |name: &str| Some((name.to_owned(), arguments.get(name)?.clone()));
         let subjects = Value::Object(Map::from_iter(SUBJECTS.into_iter().filter_map(subject)));
         // As strings, so that the log's format escapes them.

@@ -1,22 +1,28 @@
 //! The routes that concern the slots' config and their CPUs.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::SystemTime;
 
 use probes::cpu::Cpus;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::answer::{Answer, DONE, Error, result};
-use super::arguments::Number;
-use super::routes::Ignored;
-use super::worker::{Machine, Worker};
-use crate::slots::cpus::Cpu;
-use crate::slots::{self, MAX_LVOL, SlotEdit, Topology};
+use super::answer::{Answer, DONE, Error};
+use super::arguments::{NoArguments, Number};
+use super::state::{Machine, RouteState};
+use crate::host::slots::cpus::Cpu;
+use crate::host::slots::{self, MAX_LVOL, SlotEdit, Topology};
 
 /// SPDK's container writes here the CPUs that the kubelet gave it.
 const ALLOWED_LIST: &str = "allowed_list";
 
-pub async fn persist(worker: &Worker, edit: SlotEdit) -> Answer {
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(example = serde_json::json!({"numa_node": 0, "ssd_list": ["0000:01:00.0"], "max_lvol": 20}))]
+pub struct Edit(SlotEdit);
+
+pub async fn persist(state: &RouteState, Edit(edit): Edit) -> Answer {
     if edit.max_lvol > Some(MAX_LVOL) {
         return Err(Error::BadArguments(format!("max_lvol must be from 0 to {MAX_LVOL}")));
     }
@@ -24,15 +30,13 @@ pub async fn persist(worker: &Worker, edit: SlotEdit) -> Answer {
         let is_of_disk = error.chain().any(|cause| cause.is::<std::io::Error>());
         if is_of_disk { Error::fault(error) } else { Error::refused(error) }
     };
-    worker
-        .blocking(move |it| slots::persist_node_config(&it.store, edit).map_err(classify))
-        .await?;
+    state.blocking(move |it| slots::persist_node_config(&it.store, edit).map_err(classify)).await?;
     Ok(DONE)
 }
 
 /// Every failure raises, since the job that calls this looks only at the status.
-pub async fn apply(worker: &Worker, _: Ignored) -> Answer {
-    worker.blocking(|machine| check_and_reserve(machine).map_err(Error::fault)).await?;
+pub async fn apply(state: &RouteState, _: NoArguments) -> Answer {
+    state.blocking(|machine| check_and_reserve(machine).map_err(Error::fault)).await?;
     Ok(DONE)
 }
 
@@ -41,38 +45,68 @@ fn check_and_reserve(machine: &Machine) -> anyhow::Result<()> {
     let allowed = slots::allowed_cpus(&machine.host, &Cpus::read(&machine.host)?)?;
     slots::check_applicable(&config, &allowed)?;
     for (socket, pages) in slots::hugepage_need(&config) {
-        machine.drives.reserve_hugepages(socket, pages)?;
+        machine.hugepages.reserve(socket, pages)?;
     }
     Ok(())
 }
 
 /// All slots share the one file, so what was there before the latest start is another's.
-pub async fn allowed_cpus(worker: &Worker, _: Ignored) -> Answer {
-    let start = worker.pods.latest_start();
-    let read = move |machine: &Machine| read_cpus(&machine.state_dir.join(ALLOWED_LIST), start?);
-    worker.blocking(move |machine| result(read(machine).unwrap_or_default())).await
+pub async fn allowed_cpus(state: &RouteState, _: NoArguments) -> Answer<Vec<Cpu>> {
+    let start = state.lifecycle.latest_start();
+    let read = move |machine: &Machine| {
+        let path = machine.state_dir.join(ALLOWED_LIST);
+        let cpus = start.map_or(Ok(Vec::new()), |start| read_cpus(&path, start));
+        cpus.map_err(|error| Error::Fault(format!("cannot read {}: {error}", path.display())))
+    };
+    state.blocking(read).await
 }
 
-fn read_cpus(path: &Path, written_since: SystemTime) -> Option<Vec<Cpu>> {
-    if path.metadata().ok()?.modified().ok()? < written_since {
-        return None;
+fn read_cpus(path: &Path, written_since: SystemTime) -> io::Result<Vec<Cpu>> {
+    let written = match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?.modified()?,
+    };
+    if written < written_since {
+        return Ok(Vec::new());
     }
-    std::fs::read_to_string(path).ok()?.split_whitespace().map(|cpu| cpu.parse().ok()).collect()
+    let text = std::fs::read_to_string(path)?;
+    let cpus: Result<_, _> = text.split_whitespace().map(str::parse).collect();
+    // Another program writes it. With no list, the control plane keeps the config's own roles.
+    Ok(cpus.unwrap_or_else(|error| {
+        tracing::warn!(path = %path.display(), %error, "ignoring a file that is no list of CPUs");
+        Vec::new()
+    }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(example = serde_json::json!({"cores": [1, 2, 3, 4, 5, 6], "number_of_alceml_devices": 3}))]
 pub struct Cores {
     cores: Vec<Number<Cpu>>,
     number_of_alceml_devices: Number<usize>,
 }
 
-pub async fn recalculate_roles(worker: &Worker, arguments: Cores) -> Answer {
-    let topology = worker.blocking(|it| Ok(Topology::from(&Cpus::read(&it.host)?))).await?;
+pub async fn recalculate_roles(
+    state: &RouteState,
+    arguments: Cores,
+) -> Answer<impl Serialize + JsonSchema + use<>> {
+    let topology = state.blocking(|it| Ok(Topology::from(&Cpus::read(&it.host)?))).await?;
     let cores = Vec::from_iter(arguments.cores.iter().map(|cpu| cpu.0));
     if cores.len() > slots::cpus::MAX_CPUS as usize {
         return Err(Error::BadArguments(format!("no host has {} cores", cores.len())));
     }
     let alcemls = arguments.number_of_alceml_devices.0;
-    let roles = slots::recalculate_cores_distribution(&topology, &cores, alcemls);
-    result(roles.map_err(Error::bad_arguments)?)
+    slots::recalculate_cores_distribution(&topology, &cores, alcemls).map_err(Error::bad_arguments)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absent_list_is_empty_but_an_unreadable_one_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let read = |path: &Path| read_cpus(path, SystemTime::UNIX_EPOCH);
+        assert!(read(&folder.path().join(ALLOWED_LIST)).unwrap().is_empty());
+        assert!(read(folder.path()).is_err());
+    }
 }

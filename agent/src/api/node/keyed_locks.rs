@@ -7,10 +7,10 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 /// A drive has a lock of its own too, but waiting here keeps calls in order and takes no thread.
 #[derive(Default)]
-pub struct Turns(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
+pub struct KeyedLocks(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
 
-impl Turns {
-    pub async fn take(&self, drive: impl ToString) -> OwnedMutexGuard<()> {
+impl KeyedLocks {
+    pub async fn lock(&self, drive: impl ToString) -> OwnedMutexGuard<()> {
         self.queue_of(drive.to_string()).lock_owned().await
     }
 
@@ -31,12 +31,12 @@ mod tests {
 
     #[test]
     fn a_drive_waits_only_for_itself() {
-        let turns = Turns::default();
-        let first = turns.take("a").now_or_never().unwrap();
-        assert!(turns.take("a").now_or_never().is_none());
-        assert!(turns.take("b").now_or_never().is_some());
+        let locks = KeyedLocks::default();
+        let first = locks.lock("a").now_or_never().unwrap();
+        assert!(locks.lock("a").now_or_never().is_none());
+        assert!(locks.lock("b").now_or_never().is_some());
         drop(first);
-        assert!(turns.take("a").now_or_never().is_some());
-        assert_eq!(turns.0.lock().len(), 1);
+        assert!(locks.lock("a").now_or_never().is_some());
+        assert_eq!(locks.0.lock().len(), 1);
     }
 }

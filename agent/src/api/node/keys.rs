@@ -2,41 +2,45 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::answer::{Answer, Error, result};
-use super::worker::Worker;
-use crate::files;
+use super::answer::{Answer, Error};
+use super::state::RouteState;
+use crate::base::files;
 
 const FOLDER: &str = "dhchap_keys";
 /// Where an SPDK pod has our state folder.
 const STATE_DIR_IN_POD: &str = "/etc/simplyblock";
 const LONGEST_NAME: usize = 255;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(example = serde_json::json!({"name": "host_key", "content": "DHHC-1:00:example:"}))]
 pub struct Key {
+    #[schemars(pattern("^[A-Za-z0-9_-]{1,255}$"))]
     name: String,
+    #[schemars(extend("format" = "password"))]
     content: String,
 }
 
 /// The result is the file's path as SPDK sees it.
-pub async fn write(worker: &Worker, key: Key) -> Answer {
+pub async fn write(state: &RouteState, key: Key) -> Answer<PathBuf> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     if !(1..=LONGEST_NAME).contains(&key.name.len()) || !key.name.bytes().all(is_plain) {
         return Err(Error::BadArguments(format!(
             "name must be 1 to {LONGEST_NAME} letters, digits, dashes and underscores"
         )));
     }
-    let is_for_pod = worker.is_in_cluster;
-    worker
+    let is_for_pod = state.is_in_cluster;
+    state
         .blocking(move |machine| {
             let state_dir = std::path::absolute(&machine.state_dir).map_err(Error::fault)?;
             store(&state_dir.join(FOLDER), &key).map_err(Error::fault)?;
             let seen_as = if is_for_pod { Path::new(STATE_DIR_IN_POD) } else { &state_dir };
-            result(seen_as.join(FOLDER).join(key.name))
+            Ok(seen_as.join(FOLDER).join(key.name))
         })
         .await
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::ConstCounter;
 
-use crate::metrics::{Scrape, Source};
+use crate::base::metrics::{Scrape, Source};
 
 /// Its labels are static words, so no caller can make up a series.
 #[derive(Default)]

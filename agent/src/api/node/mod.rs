@@ -1,9 +1,10 @@
 //! The node API, through which simplyblock's control plane adds, restarts and removes storage nodes.
 //!
 //! `handler` turns a request into a route and its arguments. Each route only parses, calls `slots`,
-//! `devices` or `pods`, and chooses how a failure looks, since the control plane acts on that.
+//! `devices` or `lifecycle`, and chooses how a failure looks, since the control plane acts on that.
 
 mod access;
+mod admission;
 mod answer;
 mod arguments;
 mod audit;
@@ -11,35 +12,53 @@ mod config;
 mod drives;
 mod handler;
 mod info;
+mod keyed_locks;
 mod keys;
 mod metrics;
 mod network;
+#[cfg(test)]
+mod openapi;
+mod outline;
 mod ping;
 mod processes;
 mod routes;
 mod settings;
+mod state;
 mod threads;
-mod turns;
-mod worker;
 
 use std::sync::Arc;
 
 pub use settings::{NodeApiSettings, read_address, read_tls};
 
+use self::admission::Admission;
 use self::handler::NodeApi;
 use self::metrics::Requests;
-use self::worker::Worker;
-use crate::app::App;
-use crate::host::HostSettings;
-use crate::http::Server;
-use crate::pods::Pods;
+use self::state::RouteState;
+use crate::base::folders::HostSettings;
+use crate::base::http::{HttpLimits, Ports, Server};
+use crate::base::logging::Throttle;
+use crate::base::metrics::Metrics;
+use crate::base::tls::ServerTls;
+use crate::daemon::ChangeLock;
+use crate::instances::Instances;
+use crate::lifecycle::Manager;
+
+/// What the node API shares with the other ports.
+pub struct Shared<'a> {
+    pub instances: &'a Instances,
+    pub ports: &'a Ports,
+    pub metrics: &'a Metrics,
+    pub change_lock: &'a ChangeLock,
+    pub limits: HttpLimits,
+    pub follow_certificate: &'a dyn Fn(&Arc<ServerTls>),
+}
 
 /// Opens the port, unless the settings keep it shut.
 pub fn open(
     settings: NodeApiSettings,
     host: &HostSettings,
-    pods: Pods,
-    app: &App,
+    lifecycle: Manager,
+    shared: Shared<'_>,
 ) -> anyhow::Result<()> {
     let Some(address) = settings.address else { return Ok(()) };
     match settings.access.judge(address.ip()) {
@@ -50,15 +69,17 @@ pub fn open(
             return Ok(());
         }
     }
-    settings.tls.iter().for_each(|tls| app.follow_certificate(tls));
+    settings.tls.iter().for_each(shared.follow_certificate);
     let requests = Arc::new(Requests::default());
-    app.metrics.add(requests.clone());
+    shared.metrics.add(requests.clone());
     let handler = NodeApi {
-        worker: Arc::new(Worker::new(&settings, host, pods, app.instances.clone())),
+        state: Arc::new(RouteState::new(&settings, host, lifecycle, shared.instances.clone())),
         access: settings.access,
-        gate: app.gate.clone(),
+        change_lock: shared.change_lock.clone(),
         requests,
+        admission: Admission::default(),
+        warnings: Throttle::default(),
     };
-    let server = Server { handler, limits: app.proxy.settings.limits, tls: settings.tls };
-    app.ports.open("node API", address, &Arc::new(server))
+    let server = Server { handler, limits: shared.limits, tls: settings.tls };
+    shared.ports.open("node API", address, &Arc::new(server))
 }

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::access::Access;
-use crate::devices::BindOptions;
+use crate::base::names;
+use crate::base::settings::{Port, Setting, Settings, Sources};
+use crate::base::tls::{ClientAuth, ServerTls, ServerTlsSettings};
+use crate::host::drives::BindOptions;
 use crate::instances::LISTEN;
-use crate::k8s;
-use crate::settings::{Port, Setting, Settings, Sources};
-use crate::tls::{ClientAuth, ServerTls, ServerTlsSettings};
 
 const PORT: Setting =
     Setting::value("node-api-port", "PORT", "Port of the node API").default("5000");
@@ -77,8 +77,8 @@ impl NodeApiSettings {
                 allow_no_iommu: sources.get(&ALLOW_NO_IOMMU),
                 companions: Vec::new(),
             },
-            hostname: k8s::node::read_host(sources),
-            is_in_cluster: sources.find(&k8s::node::NODE_NAME).is_some(),
+            hostname: names::read_host(sources),
+            is_in_cluster: sources.find(&names::NODE_NAME).is_some(),
         }
     }
 }

@@ -7,20 +7,21 @@ use probes::Host;
 
 use super::NodeApiSettings;
 use super::answer::Error;
-use super::turns::Turns;
-use crate::devices::{BindOptions, Drives};
-use crate::host::HostSettings;
+use super::keyed_locks::KeyedLocks;
+use crate::base::folders::HostSettings;
+use crate::host::drives::{BindOptions, Drives};
+use crate::host::prepare::HugepagePools;
+use crate::host::slots::Store;
 use crate::instances::Instances;
-use crate::pods::Pods;
-use crate::slots::Store;
+use crate::lifecycle::Manager;
 
-pub struct Worker {
+pub struct RouteState {
     machine: Arc<Machine>,
     pub instances: Instances,
-    pub pods: Pods,
-    /// Whether SPDK runs in pods, and so sees other paths than we do.
+    pub lifecycle: Manager,
+    /// Whether SPDK runs in lifecycle, and so sees other paths than we do.
     pub is_in_cluster: bool,
-    pub drive_turns: Turns,
+    pub drive_locks: KeyedLocks,
 }
 
 /// The part that blocks.
@@ -29,17 +30,18 @@ pub struct Machine {
     pub state_dir: PathBuf,
     pub store: Store,
     pub drives: Drives,
+    pub hugepages: HugepagePools,
     pub binding: BindOptions,
     pub hostname: Option<String>,
     /// Kept, since reading it makes the kernel ask every CPU.
     pub cpu_hz: OnceLock<u64>,
 }
 
-impl Worker {
+impl RouteState {
     pub fn new(
         settings: &NodeApiSettings,
         host: &HostSettings,
-        pods: Pods,
+        lifecycle: Manager,
         instances: Instances,
     ) -> Self {
         let machine = Machine {
@@ -47,6 +49,7 @@ impl Worker {
             state_dir: host.state_dir.clone(),
             store: Store::new(&host.state_dir),
             drives: Drives::new(host),
+            hugepages: HugepagePools::new(host),
             binding: settings.binding.clone(),
             hostname: settings.hostname.clone(),
             cpu_hz: OnceLock::new(),
@@ -55,9 +58,9 @@ impl Worker {
         Self {
             machine: machine.into(),
             instances,
-            pods,
+            lifecycle,
             is_in_cluster,
-            drive_turns: Turns::default(),
+            drive_locks: KeyedLocks::default(),
         }
     }
 
@@ -66,7 +69,9 @@ impl Worker {
         &self,
         work: impl FnOnce(&Machine) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let machine = Arc::clone(&self.machine);
-        tokio::task::spawn_blocking(move || work(&machine)).await.map_err(Error::fault)?
+        let (machine, span) = (Arc::clone(&self.machine), tracing::Span::current());
+        tokio::task::spawn_blocking(move || span.in_scope(|| work(&machine)))
+            .await
+            .map_err(Error::fault)?
     }
 }

@@ -1,17 +1,21 @@
 //! The ops port: metrics, health and status. It is plain HTTP, since the kubelet has no certificate.
 
+pub mod spdk_metrics;
+pub mod status;
+
 use std::sync::Arc;
 
 use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode};
 
-use crate::health::Readiness;
-use crate::http::{self, Handler, HangUp, Peer, Request, Response};
+use crate::api::ops::spdk_metrics::SpdkMetrics;
+use crate::api::ops::status::Status;
+use crate::base::health::Readiness;
+use crate::base::http::{self, Handler, HangUp, Peer, Request, Response};
+use crate::base::metrics::Metrics;
+use crate::base::settings::Setting;
+use crate::base::tasks;
 use crate::instances::Instances;
-use crate::metrics::Metrics;
-use crate::settings::Setting;
-use crate::spdk_metrics::SpdkMetrics;
-use crate::status::Status;
 
 pub const OPS_PORT: Setting =
     Setting::value("ops-port", "PORT", "Port for metrics, health and status").default("9422");
@@ -50,7 +54,7 @@ impl Handler for Ops {
 
 impl Ops {
     fn liveness(&self) -> Response {
-        let mut response = verdict(Ok(()));
+        let mut response = liveness();
         if self.probe_only {
             response
                 .headers_mut()
@@ -60,14 +64,8 @@ impl Ops {
     }
 
     async fn metrics_page(&self) -> Response {
-        let metrics = match self.spdk_metrics.collect(&self.instances).await {
-            Some(figures) => self.metrics.and(Arc::new(figures)),
-            None => self.metrics.clone(),
-        };
-        // Thousands of bdevs make a page of megabytes.
-        tokio::task::spawn_blocking(move || metrics.page()).await.unwrap_or_else(|_| {
-            http::text(StatusCode::SERVICE_UNAVAILABLE, "cannot write the metrics")
-        })
+        let figures = self.spdk_metrics.collect(&self.instances).await;
+        self.metrics.shared_page(figures.map(|figures| Arc::new(figures) as _)).await
     }
 
     fn instance_readiness(&self, port: &str) -> Response {
@@ -76,6 +74,13 @@ impl Ops {
         };
         let health = instance.check().map_err(|cause| format!("instance {port} is {cause}"));
         verdict(self.readiness.check().map_err(String::from).and(health))
+    }
+}
+
+pub fn liveness() -> Response {
+    match tasks::check() {
+        Ok(()) => verdict(Ok(())),
+        Err(cause) => http::text(StatusCode::SERVICE_UNAVAILABLE, &format!("not live: {cause}")),
     }
 }
 

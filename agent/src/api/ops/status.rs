@@ -8,8 +8,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spdk_client::{CallInfo, Lane, Stage};
 
-use crate::http::client::{Connection, Url};
-use crate::instances::{Instance, Instances, State, label_for};
+use crate::base::http::client::{Connection, Url};
+use crate::instances::{Instance, Instances, State, UnreadableRecord, label_for};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -17,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Status {
     pub version: String,
     pub instances: Vec<InstanceStatus>,
+    #[serde(default)]
+    pub unreadable_records: Vec<UnreadableRecord>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,9 +82,10 @@ pub async fn fetch(url: &Url) -> anyhow::Result<Bytes> {
 
 impl Status {
     pub fn of(instances: &Instances) -> Self {
+        let unreadable_records = instances.unreadable_records();
         let instances =
             instances.all().iter().map(|instance| InstanceStatus::of(instance)).collect();
-        Self { version: env!("CARGO_PKG_VERSION").into(), instances }
+        Self { version: env!("CARGO_PKG_VERSION").into(), instances, unreadable_records }
     }
 }
 
@@ -96,7 +99,7 @@ impl InstanceStatus {
             lane: call.lane,
             age_seconds: call.age.as_millis() as f64 / 1000.0,
         };
-        let failures = instance.record.recent_failures().into_iter().map(|recent| FailureStatus {
+        let failures = instance.calls.recent_failures().into_iter().map(|recent| FailureStatus {
             method: recent.failure.method,
             reason: recent.failure.reason.into(),
             sent: recent.failure.sent,

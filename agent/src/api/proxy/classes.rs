@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use spdk_client::{Class, Lane, Request};
 
-use crate::settings::{Setting, Settings, Sources};
+use crate::base::settings::{Setting, Settings, Sources};
 
 const URGENT_TIMEOUT: Setting =
     Setting::value("urgent-timeout", "TIME", "A call with an X-RPC-Timeout up to this is urgent")
@@ -50,13 +50,17 @@ impl Settings for Classifier {
 }
 
 impl Classifier {
+    pub fn is_urgent(&self, timeout: Option<Duration>) -> bool {
+        timeout.is_some_and(|timeout| timeout <= self.urgent_timeout)
+    }
+
     /// `timeout` is the one that the caller stated.
     pub fn classify(&self, request: &Request, timeout: Option<Duration>) -> Class {
         let is_among =
             |methods: &[String]| methods.iter().any(|method| **method == **request.method());
         let lane = if is_among(&self.reserved_methods) {
             Lane::Reserved
-        } else if timeout.is_some_and(|timeout| timeout <= self.urgent_timeout) {
+        } else if self.is_urgent(timeout) {
             Lane::Urgent
         } else {
             Lane::Normal

@@ -10,7 +10,7 @@ use hyper::StatusCode;
 use hyper::header::{ALLOW, HeaderValue, WWW_AUTHENTICATE};
 use spdk_client::{Error, InvalidRequest, NotSent, OutcomeUnknown};
 
-use crate::http::{BodyError, Cutoff, HangUp, Problem, Response};
+use crate::base::http::{BodyError, Cutoff, HangUp, Problem, Response};
 use crate::instances::{Failure, Outcome, label_for};
 
 /// A failure, and the status that stands for it.

@@ -4,15 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use hyper::body::Body;
 use hyper::header::{ACCEPT, AUTHORIZATION};
 use hyper::{HeaderMap, Method, StatusCode};
 use spdk_client::{CallOptions, Error, NotSent, Request as Call, is_provably_dead};
+use tracing::Instrument;
 
 use super::classes::Classifier;
 use super::failure::{Refusal, cutoff_failure};
-use crate::http::{self, BodyError, Cutoff, Handler, HangUp, Peer, Problem, Request, Response};
-use crate::instances::{Failure, Instance, Record, State, label_for};
-use crate::metrics::Metrics;
+use super::request_memory::RequestMemory;
+use crate::base::http::{
+    self, BodyError, Cutoff, Handler, HangUp, Peer, Problem, Request, Response,
+};
+use crate::base::metrics::Metrics;
+use crate::instances::{CallLog, Failure, Instance, State, label_for};
 
 const JSON: &str = "application/json";
 const METRICS_PATH: &str = "/_meta/metrics";
@@ -23,13 +28,12 @@ const ARBITER_METHODS: [&str; 2] = ["jc_lease_renew", "jc_ha_status"];
 const BYTE_ORDER_MARK: usize = '\u{feff}'.len_utf8();
 /// What TLS and the kernel hold for a caller that stops reading, even of a reply that it shares.
 const READER_OVERHEAD: usize = 96 * 1024;
-/// Time for prompt readers to make room. Behind slow ones, a call should fail quickly.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct RpcHandler {
     pub instance: Arc<Instance>,
     pub timeout_margin: f64,
     pub classifier: Classifier,
+    pub request_memory: RequestMemory,
     pub metrics: Metrics,
 }
 
@@ -37,7 +41,10 @@ impl Handler for RpcHandler {
     async fn handle(&self, request: Request, peer: &Peer) -> Result<Response, HangUp> {
         let wants_problems = wants_problems(request.headers());
         let answer = match *request.method() {
-            Method::POST => self.post(request, peer).await,
+            Method::POST => {
+                let span = tracing::debug_span!("request", caller = %peer.address);
+                self.post(request, peer).instrument(span).await
+            }
             Method::GET if request.uri().path() == METRICS_PATH => Ok(self.metrics.page()),
             // As with simplyblock's proxy, this says only that the port is open.
             Method::HEAD => Ok(http::respond(StatusCode::OK, JSON, "")),
@@ -48,20 +55,20 @@ impl Handler for RpcHandler {
             )),
         };
         answer.or_else(|refusal| {
-            self.instance.record.failed(&refusal.failure);
+            self.instance.calls.failed(&refusal.failure);
             refusal.into_response(wants_problems)
         })
     }
 
     fn cut_off(&self, reason: Cutoff) {
-        self.instance.record.failed(&cutoff_failure(reason));
+        self.instance.calls.failed(&cutoff_failure(reason));
     }
 }
 
 impl RpcHandler {
     async fn post(&self, request: Request, peer: &Peer) -> Result<Response, Refusal> {
         let arrived = Instant::now();
-        let Instance { spec, client, record, .. } = &*self.instance;
+        let Instance { spec, client, calls, .. } = &*self.instance;
         let (head, body) = request.into_parts();
         if !head
             .headers
@@ -76,24 +83,32 @@ impl RpcHandler {
         }
         peer.trust();
 
-        let limit = client.limits().bytes;
-        let body =
-            peer.read_body(body, limit.saturating_add(BYTE_ORDER_MARK)).await.map_err(|error| {
-                match error {
-                    BodyError::TooLarge(_) => BodyError::TooLarge(limit),
-                    other => other,
-                }
-            })?;
+        let (limit, asked) = (client.limits().bytes, asked_timeout(&head.headers));
+        let longest = limit.saturating_add(BYTE_ORDER_MARK);
+        let room = match body.size_hint().exact().map(usize::try_from) {
+            Some(Ok(length)) if length <= longest => {
+                self.request_memory.for_body(length, self.classifier.is_urgent(asked))
+            }
+            // It is refused unread.
+            Some(_) => self.request_memory.for_body(0, false),
+            // A chunked body may be a small, reserved call.
+            None => self.request_memory.for_body(longest, true),
+        }?;
+        let body = peer.read_body(body, longest).await.map_err(|error| match error {
+            BodyError::TooLarge(_) => BodyError::TooLarge(limit),
+            other => other,
+        })?;
         let spent = arrived.elapsed();
-        record.body_read(spent);
+        calls.body_read(spent);
         let call = Call::parse(body)?;
 
-        let asked = asked_timeout(&head.headers);
         let (send_within, reply_within) =
             timeouts(asked, client.config().timeout, self.timeout_margin);
         let mut options = CallOptions::within(send_within.saturating_sub(spent));
         options.reply_within = reply_within.saturating_sub(spent);
         options.class = self.classifier.classify(&call, asked);
+        let _memory = (self.request_memory.for_call(room, &call, options.class.lane))
+            .map_err(|refusal| refusal.of_method(call.method()))?;
         match self.forward(&call, options, peer).await {
             Ok(response) => Ok(response),
             Err(error) => Err(self.explain(&call, error).await.of_method(call.method())),
@@ -106,8 +121,8 @@ impl RpcHandler {
         options: CallOptions<'_>,
         peer: &Peer,
     ) -> Result<Response, Error> {
-        let Instance { client, record, .. } = &*self.instance;
-        let mut departure = Departure { record, call: Some(call), sent: &AtomicBool::new(false) };
+        let Instance { client, calls, .. } = &*self.instance;
+        let mut departure = Departure { calls, call: Some(call), sent: &AtomicBool::new(false) };
         let sent = departure.sent;
         let still_wanted = || {
             let is_wanted = !peer.has_hung_up();
@@ -119,7 +134,7 @@ impl RpcHandler {
 
         let response = if call.is_notification() {
             client.notify(call, options).await.map_err(Error::from).map(|()| {
-                record.count("notified");
+                calls.count("notified");
                 http::respond(StatusCode::NO_CONTENT, JSON, "")
             })
         } else {
@@ -130,13 +145,13 @@ impl RpcHandler {
     }
 
     async fn call(&self, call: &Call, options: CallOptions<'_>) -> Result<Response, Error> {
-        let Instance { client, record, .. } = &*self.instance;
+        let Instance { client, calls, .. } = &*self.instance;
         let reply = client.call_with(call, options).await?;
         let spent = reply.queue_time() + reply.response_time();
-        let patience = options.reply_within.saturating_sub(spent).min(READER_PATIENCE);
+        let patience = options.reply_within.saturating_sub(spent);
         let (memory, body) = (&client.config().memory, reply.clone().into_bytes());
         let body = memory.admit_reader(body, READER_OVERHEAD, patience).await?;
-        record.answered(call.method(), &reply);
+        calls.answered(call.method(), &reply);
         Ok(http::respond(StatusCode::OK, JSON, body))
     }
 
@@ -151,7 +166,7 @@ impl RpcHandler {
 
 /// Records a call whose future is dropped, which is how we learn that its caller has left.
 struct Departure<'a> {
-    record: &'a Record,
+    calls: &'a CallLog,
     call: Option<&'a Call>,
     sent: &'a AtomicBool,
 }
@@ -159,7 +174,7 @@ struct Departure<'a> {
 impl Drop for Departure<'_> {
     fn drop(&mut self) {
         if let Some(call) = self.call {
-            self.record.failed(&Failure {
+            self.calls.failed(&Failure {
                 method: Some(label_for(call.method()).to_owned()),
                 reason: "caller_left",
                 detail: "the caller hung up before the reply".into(),

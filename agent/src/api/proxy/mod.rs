@@ -4,7 +4,8 @@ mod classes;
 mod failure;
 mod handler;
 mod port;
+mod request_memory;
 mod settings;
 
-pub use port::{Proxy, RpcPort};
+pub use port::Proxy;
 pub use settings::{ProxySettings, TIMEOUT};

@@ -1,14 +1,18 @@
 //! Opens and closes an instance's port.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
+
+use spdk_client::{Client, Monitor};
 
 use super::ProxySettings;
 use super::handler::RpcHandler;
-use crate::http::{Ports, Server};
-use crate::instances::{Instance, OwnMetrics};
-use crate::metrics::Metrics;
-use crate::tls::Certificates;
+use super::request_memory::RequestMemory;
+use crate::base::certificates::Certificates;
+use crate::base::http::{Ports, Server};
+use crate::base::metrics::Metrics;
+use crate::instances::{Frontend, Instance, OwnMetrics, RpcPort, Watcher};
 
 /// What all RPC ports share.
 #[derive(Clone)]
@@ -17,30 +21,43 @@ pub struct Proxy {
     pub ports: Ports,
 }
 
-impl Proxy {
-    /// The port of `instance`, still closed.
-    pub fn port_for(&self, instance: &Arc<Instance>) -> RpcPort {
+impl Frontend for Proxy {
+    fn connect(&self, socket: &Path) -> (Client, Watcher) {
+        let client = Client::new(socket, self.settings.instance_client());
+        let monitor = Monitor::new(&client, self.settings.stall_timeout);
+        // Before the port opens, or a crowd of callers would be ahead of them in SPDK's backlog.
+        client.open_reserve();
+        (client, Box::new(|report| Box::pin(monitor.run(report))))
+    }
+
+    fn port_for(&self, instance: &Arc<Instance>) -> Box<dyn RpcPort> {
         let ProxySettings { timeout_margin, classifier, limits, tls, .. } = self.settings.clone();
         let metrics = Metrics::default();
         metrics.add(Arc::new(OwnMetrics(Arc::downgrade(instance))));
         let certificates = Certificates::default();
         tls.iter().for_each(|tls| certificates.add(tls));
         metrics.add(Arc::new(certificates));
-        let handler =
-            RpcHandler { instance: Arc::clone(instance), timeout_margin, classifier, metrics };
+        let request_memory = RequestMemory::new(&self.settings.request_memory);
+        let handler = RpcHandler {
+            instance: Arc::clone(instance),
+            timeout_margin,
+            classifier,
+            request_memory,
+            metrics,
+        };
         let server = Arc::new(Server { handler, limits, tls });
-        RpcPort { address: instance.spec.address, server, ports: self.ports.clone() }
+        Box::new(HttpPort { address: instance.spec.address, server, ports: self.ports.clone() })
     }
 }
 
-pub struct RpcPort {
+struct HttpPort {
     address: SocketAddr,
     server: Arc<Server<RpcHandler>>,
     ports: Ports,
 }
 
-impl RpcPort {
-    pub fn set_open(&self, open: bool) -> anyhow::Result<()> {
+impl RpcPort for HttpPort {
+    fn set_open(&self, open: bool) -> anyhow::Result<()> {
         if open {
             return self.ports.open("RPC", self.address, &self.server);
         }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use spdk_client::{Config, MemoryBudget};
 
 use super::classes::Classifier;
-use crate::http::HttpLimits;
-use crate::settings::{Parse, Setting, Settings, Sources};
-use crate::tls::{ServerTls, ServerTlsSettings};
+use crate::base::http::HttpLimits;
+use crate::base::settings::{Parse, Setting, Settings, Sources};
+use crate::base::tls::{ServerTls, ServerTlsSettings};
 
 pub const TIMEOUT: Setting =
     Setting::value("timeout", "TIME", "Longest wait for SPDK").default("300").env(&["TIMEOUT"]);
@@ -42,9 +42,14 @@ const BULK_PATIENCE: Setting = Setting::value(
 const MAX_REPLY_MEMORY: Setting = Setting::value(
     "max-reply-memory",
     "SIZE",
-    "Memory for large replies, of all instances together",
+    "Memory for large replies, of all instances together; by default 128MiB, and 64MiB for one",
+);
+const MAX_REQUEST_MEMORY: Setting = Setting::value(
+    "max-request-memory",
+    "SIZE",
+    "Memory for requests that are being read or wait, of all instances together",
 )
-.default("64MiB");
+.default("48MiB");
 const MULTI_THREADING: Setting =
     Setting::switch("multi-threading", "Run calls concurrently; false runs one at a time")
         .default("true")
@@ -65,22 +70,32 @@ const STALL_TIMEOUT: Setting =
     Setting::value("stall-timeout", "TIME", "Silence after which SPDK is reported as stalled")
         .default("2");
 
+/// Twice the largest reply. All instances together get twice that.
+const REPLY_MEMORY_FOR_ONE: usize = 64 << 20;
+/// Time for a prompt reader to finish a reply. Behind slower ones, a call fails instead of waiting.
+const READER_PATIENCE: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub struct ProxySettings {
+    /// Its memory is that of all instances. See [`Self::instance_client`].
     pub client: Config,
+    reply_memory_for_one: usize,
+    pub request_memory: MemoryBudget,
     pub timeout_margin: f64,
     pub classifier: Classifier,
     pub stall_timeout: Duration,
     pub limits: HttpLimits,
     pub tls: Option<Arc<ServerTls>>,
+    /// Values that work, but probably not as meant.
+    pub warnings: Vec<String>,
 }
 
-/// True unless it is plainly false: the older Python proxy took any text for true.
-struct UnlessFalse(bool);
+/// A switch that any other text turns on, as it did for the older Python proxy.
+struct LenientSwitch(Result<bool, String>);
 
-impl Parse for UnlessFalse {
+impl Parse for LenientSwitch {
     fn parse(text: &str) -> Result<Self, String> {
-        Ok(Self(bool::parse(text).unwrap_or(true)))
+        Ok(Self(bool::parse(text).map_err(|_| text.to_owned())))
     }
 }
 
@@ -89,6 +104,15 @@ impl Parse for MemoryBudget {
         let bytes =
             parse_size::parse_size(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
         bytes.map(Self::new).ok_or("expected a size such as 64MiB".into())
+    }
+}
+
+impl ProxySettings {
+    /// The terms of one more instance's client, with a share of the memory for replies.
+    pub fn instance_client(&self) -> Config {
+        let mut config = self.client.clone();
+        config.memory = config.memory.share(self.reply_memory_for_one, READER_PATIENCE);
+        config
     }
 }
 
@@ -102,8 +126,19 @@ impl Settings for ProxySettings {
         client.reserved_places = sources.get(&RESERVED_CALLS);
         client.bulk_places = sources.get(&BULK_CALLS);
         client.bulk_patience = sources.get(&BULK_PATIENCE);
-        client.memory = sources.get(&MAX_REPLY_MEMORY);
-        if let UnlessFalse(false) = sources.get(&MULTI_THREADING) {
+        client.confirm_connections = true;
+        let reply_memory_for_one;
+        (client.memory, reply_memory_for_one) = match sources.optional(&MAX_REPLY_MEMORY) {
+            Some(memory) => (memory, usize::MAX),
+            None => (MemoryBudget::new(2 * REPLY_MEMORY_FOR_ONE), REPLY_MEMORY_FOR_ONE),
+        };
+        let request_memory = sources.get(&MAX_REQUEST_MEMORY);
+        let LenientSwitch(is_concurrent) = sources.get(&MULTI_THREADING);
+        let warnings = Vec::from_iter(is_concurrent.as_ref().err().map(|text| {
+            let origin = sources.find(&MULTI_THREADING).map(|it| it.origin).unwrap_or_default();
+            format!("{origin}: {text:?} is neither true nor false; using true, as simplyblock's proxy does")
+        }));
+        if is_concurrent == Ok(false) {
             (client.pool_size, client.urgent_places, client.reserved_places) = (1, 0, 0);
         }
         client.max_waiting = sources.get(&MAX_WAITING_CALLS);
@@ -111,11 +146,14 @@ impl Settings for ProxySettings {
         client.max_request_values = sources.optional(&MAX_REQUEST_VALUES);
         Self {
             client,
+            reply_memory_for_one,
+            request_memory,
             timeout_margin,
             classifier: Classifier::read(sources),
             stall_timeout: sources.get(&STALL_TIMEOUT),
             limits: HttpLimits::read(sources),
             tls: ServerTlsSettings::read(sources).load("proxy", sources),
+            warnings,
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::settings::Parse;
+use crate::base::settings::Parse;
 
 /// An `http` or `https` address.
 #[derive(Debug, Clone)]
@@ -56,6 +56,10 @@ impl Url {
         self.0.path()
     }
 
+    pub fn port(&self) -> u16 {
+        self.0.port_u16().unwrap_or(if self.is_https() { 443 } else { 80 })
+    }
+
     fn host(&self) -> &str {
         self.0.host().unwrap_or_default().trim_matches(['[', ']'])
     }
@@ -78,8 +82,7 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(url: &Url, tls: Option<Arc<ClientConfig>>) -> anyhow::Result<Self> {
-        let port = url.0.port_u16().unwrap_or(if url.is_https() { 443 } else { 80 });
-        let stream = TcpStream::connect((url.host(), port))
+        let stream = TcpStream::connect((url.host(), url.port()))
             .await
             .with_context(|| format!("cannot connect to {url}"))?;
         let stream: Box<dyn Stream> = match (url.is_https(), tls) {

@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::peer::{PeerIo, Phase};
 use super::peers::Peers;
-use super::{Handler, HangUp, Peer, Problem, Request, Response, Server, Stop};
+use super::small_reads::SmallReads;
+use super::{Handler, HangUp, Peer, Problem, Request, Response, Server, Stop, pages};
 
 /// How long we go on reading a request that we have refused.
 const LINGER: Duration = Duration::from_secs(2);
@@ -42,7 +43,7 @@ pub enum Cutoff {
     BodyTimeout,
     #[error("the caller stopped reading its reply")]
     WriteTimeout,
-    #[error("an idle connection made room for a new one")]
+    #[error("an idle or stuck connection made room for others")]
     Evicted,
     #[error("all allowed connections are open and busy")]
     TooManyConnections,
@@ -70,6 +71,7 @@ impl<H: Handler> Connection<H> {
             () = self.peer.eviction.notified() => Some(Cutoff::Evicted),
         };
         if let Some(reason) = cutoff {
+            self.peer.discard_unread_reply();
             tracing::debug!(peer = %self.peer.address, "closed a connection: {reason}");
             self.server.handler.cut_off(reason);
         }
@@ -95,7 +97,10 @@ impl<H: Handler> Connection<H> {
                 .title_case_headers(true)
                 .header_read_timeout(None)
                 .max_header_size(self.server.limits.max_header_bytes.saturating_mul(HEADER_SLACK))
-                .serve_connection(TokioIo::new(io), service_fn(|request| self.answer(request)));
+                .serve_connection(
+                    TokioIo::new(SmallReads(io)),
+                    service_fn(|request| self.answer(request)),
+                );
             let mut http = pin!(http);
             tokio::select! {
                 biased;
@@ -121,7 +126,10 @@ impl<H: Handler> Connection<H> {
 
     async fn answer(&self, request: Request) -> Result<Response, HangUp> {
         let has_body = !request.body().is_end_stream();
-        self.peer.enter(if has_body { Phase::Body } else { Phase::Working });
+        if !self.peer.begin_request(has_body) {
+            // `run` is about to close the connection, and the caller must find its call unsent.
+            return std::future::pending().await;
+        }
 
         let limit = self.server.limits.max_header_bytes;
         let mut response = if head_size(&request) > limit {
@@ -144,6 +152,11 @@ impl<H: Handler> Connection<H> {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.peer.enter(Phase::Idle);
+        let body = response.body_mut();
+        if body.is_page {
+            body.bytes = pages::hold(std::mem::take(&mut body.bytes), &self.peer);
+        }
+        self.peer.note_reply(body.bytes.len());
         Ok(response)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::settings::{Setting, Settings, Sources};
+use crate::base::settings::{Setting, Settings, Sources};
 
 const MAX_CONNECTIONS: Setting = Setting::value(
     "max-connections",

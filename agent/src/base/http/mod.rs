@@ -2,19 +2,22 @@
 
 pub mod client;
 mod connection;
+mod footprint;
 mod limits;
+mod pages;
 mod peer;
 mod peers;
 mod ports;
 mod response;
 mod server;
+mod small_reads;
 mod stop;
 
 pub use connection::Cutoff;
 pub use limits::HttpLimits;
 pub use peer::{BodyError, Peer};
 pub use ports::{Inherited, Ports};
-pub use response::{Problem, Response, json, respond, text};
+pub use response::{Problem, Response, json, page, respond, text};
 pub use server::Server;
 use stop::Stop;
 

@@ -5,19 +5,26 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use nix::libc::POLLRDHUP;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+
+use super::footprint::Footprint;
+use super::peers::make_room;
+
+static EVICTIONS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 
 /// What a connection is waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +45,9 @@ pub struct Peer {
     stream: Mutex<TcpStream>,
     phase: Mutex<(Phase, Instant)>,
     trusted: AtomicBool,
+    evicted: AtomicBool,
     pub(super) eviction: Notify,
+    pub(super) footprint: Footprint,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,13 +59,15 @@ pub enum BodyError {
 }
 
 impl Peer {
-    pub(super) fn new(stream: TcpStream, address: SocketAddr) -> Arc<Self> {
+    pub(super) fn new(stream: TcpStream, address: SocketAddr, has_tls: bool) -> Arc<Self> {
         Arc::new(Self {
             address,
             stream: Mutex::new(stream),
             phase: Mutex::new((Phase::Handshake, Instant::now())),
             trusted: AtomicBool::new(false),
+            evicted: AtomicBool::new(false),
             eviction: Notify::new(),
+            footprint: Footprint::new(has_tls),
         })
     }
 
@@ -70,20 +81,60 @@ impl Peer {
     }
 
     /// Reads a whole body. From then on the request has as long as its handler takes.
-    pub async fn read_body(&self, body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
+    pub async fn read_body(&self, mut body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
         // Refusing before the first read spares a caller with `Expect` the upload.
         if body.size_hint().lower() > limit as u64 {
             return Err(BodyError::TooLarge(limit));
         }
-        let body = Limited::new(body, limit).collect().await.map_err(|error| {
-            if error.is::<LengthLimitError>() {
-                BodyError::TooLarge(limit)
-            } else {
-                BodyError::Broken
+        // Copied as it comes, since each frame, however short, would keep a whole buffer.
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let Ok(data) = frame.map_err(|_| BodyError::Broken)?.into_data() else { continue };
+            if bytes.len() + data.len() > limit {
+                return Err(BodyError::TooLarge(limit));
             }
-        })?;
+            bytes.extend_from_slice(&data);
+        }
         self.enter(Phase::Working);
-        Ok(body.to_bytes())
+        self.footprint.body_handed_on();
+        Ok(bytes.into_boxed_slice().into())
+    }
+
+    /// Returns false if the connection has been evicted meanwhile.
+    pub(super) fn begin_request(&self, has_body: bool) -> bool {
+        self.enter(if has_body { Phase::Body } else { Phase::Working });
+        !self.is_evicted()
+    }
+
+    pub(super) fn note_reply(&self, length: usize) {
+        if self.footprint.replying(length) {
+            make_room();
+        }
+    }
+
+    /// Has the connection's task close it. Until then it reads no more.
+    pub(super) fn evict(&self) {
+        if !self.evicted.swap(true, Ordering::Relaxed) {
+            EVICTIONS_UNDER_WAY.fetch_add(1, Ordering::Relaxed);
+            self.footprint.release();
+            self.eviction.notify_one();
+        }
+    }
+
+    fn is_evicted(&self) -> bool {
+        self.evicted.load(Ordering::Relaxed)
+    }
+
+    /// How many evicted connections, of all ports, are still open.
+    pub(super) fn evictions_under_way() -> usize {
+        EVICTIONS_UNDER_WAY.load(Ordering::Relaxed)
+    }
+
+    /// After a plain close the kernel would keep it for minutes, at our cgroup's cost.
+    pub(super) fn discard_unread_reply(&self) {
+        if self.phase().0 == Phase::Writing {
+            let _ = SockRef::from(&*self.stream.lock()).set_linger(Some(Duration::ZERO));
+        }
     }
 
     /// Asks the kernel, which knows even when unread bytes stand before the hang-up.
@@ -105,9 +156,18 @@ impl Peer {
         match (self.phase().0, write.is_ready()) {
             (Phase::Writing, true) => self.enter(Phase::Idle),
             (Phase::Idle, false) => self.enter(Phase::Writing),
-            _ => {}
+            _ => return write,
+        }
+        if self.footprint.set_clogged(write.is_pending() && !self.is_trusted()) {
+            make_room();
         }
         write
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        EVICTIONS_UNDER_WAY.fetch_sub(self.is_evicted().into(), Ordering::Relaxed);
     }
 }
 
@@ -120,9 +180,18 @@ impl AsyncRead for PeerIo {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if self.0.is_evicted() {
+            // The eviction wakes the task.
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
         let read = Pin::new(&mut *self.0.stream.lock()).poll_read(context, buffer);
         if read.is_ready() && self.0.phase().0 == Phase::Idle {
             self.0.enter(Phase::Headers);
+        }
+        let length = buffer.filled().len() - before;
+        if length > 0 && self.0.footprint.received(self.0.phase().0, length) {
+            make_room();
         }
         read
     }

@@ -13,13 +13,15 @@ use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 
 use super::{Handler, Server, Stop};
-use crate::daemon::systemd;
+use crate::base::tasks;
 
 /// Enough for every caller that may wait, since a full backlog costs a caller a second.
 const BACKLOG: i32 = 4096;
 /// Without a limit the kernel keeps up to 4 MiB of a slow reader's reply, which no budget of ours sees.
 /// It still keeps up to one more segment, of 64 KiB.
 const MAX_UNSENT: u32 = 8 * 1024;
+/// The kernel doubles it. Left alone it grows to megabytes, which a peer can fill while we do not read.
+const RECEIVE_BUFFER: usize = 32 * 1024;
 
 /// A socket that was listening before we came.
 #[derive(Debug)]
@@ -34,6 +36,8 @@ pub struct Inherited {
 pub struct Ports {
     state: Arc<Mutex<State>>,
     servers: TaskTracker,
+    /// Hears of each socket that we open ourselves.
+    on_listen: Option<fn(&Socket)>,
 }
 
 #[derive(Default)]
@@ -66,7 +70,7 @@ impl State {
 }
 
 impl Ports {
-    pub fn new(inherited: Vec<Inherited>) -> Self {
+    pub fn new(inherited: Vec<Inherited>, on_listen: fn(&Socket)) -> Self {
         let listening =
             inherited.into_iter().filter(|port| port.socket.is_listener().unwrap_or(false));
         let inherited = listening
@@ -74,7 +78,8 @@ impl Ports {
             .collect();
         Self {
             state: Arc::new(Mutex::new(State { inherited, ..State::default() })),
-            ..Self::default()
+            servers: TaskTracker::new(),
+            on_listen: Some(on_listen),
         }
     }
 
@@ -108,11 +113,12 @@ impl Ports {
         let socket = state
             .inherited
             .remove(&address)
-            .map_or_else(|| listen(address), |port| Ok(port.socket));
+            .map_or_else(|| self.listen(address), |port| Ok(port.socket));
         let (listener, socket) = (socket.and_then(|socket| Ok((for_runtime(&socket)?, socket))))
             .with_context(|| format!("cannot listen on {address}"))?;
         let stop = Stop::default();
-        self.servers.spawn(Arc::clone(server).serve(listener, stop.clone()));
+        let serving = self.servers.track_future(Arc::clone(server).serve(listener, stop.clone()));
+        tasks::spawn_finite(format!("{name} port {address}"), serving);
         state.open.insert(address, Open { socket, stop });
         tracing::info!(%address, tls = server.tls.is_some(), "{name} port is open");
         Ok(())
@@ -155,13 +161,13 @@ impl Ports {
     pub async fn drained(&self) {
         self.servers.wait().await;
     }
-}
 
-fn listen(address: SocketAddr) -> io::Result<Socket> {
-    let socket = bind(address)?;
-    socket.listen(BACKLOG)?;
-    systemd::store(&socket);
-    Ok(socket)
+    fn listen(&self, address: SocketAddr) -> io::Result<Socket> {
+        let socket = bind(address)?;
+        socket.listen(BACKLOG)?;
+        self.on_listen.inspect(|on_listen| on_listen(&socket));
+        Ok(socket)
+    }
 }
 
 fn bind(address: SocketAddr) -> io::Result<Socket> {
@@ -175,6 +181,7 @@ fn for_runtime(socket: &Socket) -> io::Result<TcpListener> {
     // Accepted sockets inherit these.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
+    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
     socket.set_nonblocking(true)?;
     TcpListener::from_std(socket.try_clone()?.into())
 }

@@ -15,10 +15,17 @@ pub type Response = hyper::Response<Body>;
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let body: Bytes = body.into();
     let length = body.len().into();
-    let mut response = Response::new(Body(body));
+    let mut response = Response::new(Body { bytes: body, is_page: false });
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(CONTENT_LENGTH, length);
+    response
+}
+
+/// A reply of our own making, which the server counts until it is read. SPDK's have their own budget.
+pub fn page(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = respond(status, content_type, body);
+    response.body_mut().is_page = true;
     response
 }
 
@@ -27,12 +34,13 @@ pub fn text(status: StatusCode, line: &str) -> Response {
 }
 
 pub fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    respond(status, "application/json", json_line(value))
+    page(status, "application/json", json_line(value))
 }
 
 fn json_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("our reply types always serialise");
     line.push(b'\n');
+    line.shrink_to_fit();
     line
 }
 
@@ -69,7 +77,10 @@ impl Problem {
 /// Unlike `Full` it does not call itself absent when it is empty, which would
 /// make hyper drop the Content-Length of a 204.
 #[derive(Debug)]
-pub struct Body(Bytes);
+pub struct Body {
+    pub(super) bytes: Bytes,
+    pub(super) is_page: bool,
+}
 
 impl hyper::body::Body for Body {
     type Data = Bytes;
@@ -79,10 +90,12 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready((!self.0.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.0)))))
+        Poll::Ready(
+            (!self.bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.bytes)))),
+        )
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.len() as u64)
+        SizeHint::with_exact(self.bytes.len() as u64)
     }
 }

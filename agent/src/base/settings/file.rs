@@ -55,7 +55,7 @@ impl Section {
         value.as_array().ok_or_else(misshapen)?.iter().enumerate().map(entry).collect()
     }
 
-    /// A complaint for each key that is none of the `known` settings.
+    /// An error for each key that is none of the `known` settings.
     pub fn unknown_keys(&self, known: &[&Setting]) -> Vec<String> {
         let known: Vec<_> = known.iter().map(|setting| setting.key()).collect();
         let complaint = |key: &String| {

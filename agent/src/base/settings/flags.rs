@@ -16,9 +16,9 @@ pub struct Flags<T> {
 }
 
 impl<T: Settings> Flags<T> {
-    /// Reads `T` from these flags, the environment and the file.
-    pub fn resolve(self) -> Result<T, BadSettings> {
-        Sources::new(self.given, std::env::vars_os()).resolve(&crate::cli::all_settings())
+    /// Reads `T` from these flags, the environment and the file, which may hold any `known` setting.
+    pub fn resolve(self, known: &[&'static Setting]) -> Result<T, BadSettings> {
+        Sources::new(self.given, std::env::vars_os()).resolve(known)
     }
 
     fn flags() -> impl Iterator<Item = &'static Setting> {

@@ -6,7 +6,7 @@
 mod file;
 mod flags;
 #[cfg(test)]
-mod reference;
+pub mod schema;
 mod sources;
 mod value;
 
@@ -16,7 +16,7 @@ pub use value::{Parse, Port};
 
 /// A group of settings.
 pub trait Settings: Sized {
-    /// Reads the group, and leaves every complaint with `sources`.
+    /// Reads the group, and leaves every error with `sources`.
     ///
     /// It must ask for the same settings whatever their values: a reading of
     /// empty sources is how we learn which flags the group has.

@@ -1,4 +1,4 @@
-//! Looks settings up, and gathers every complaint about them.
+//! Looks settings up, and gathers every error about them.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -27,6 +27,10 @@ pub struct Sources {
     asked: Vec<&'static Setting>,
     problems: Vec<String>,
     is_rehearsal: bool,
+    /// With a file that cannot be read, only a value that is bad by itself is sure to be wrong.
+    is_file_unknown: bool,
+    #[cfg(test)]
+    pub(super) required: Vec<String>,
 }
 
 /// A setting's text, and where it came from.
@@ -57,7 +61,10 @@ impl Sources {
         if let Some(path) = self.optional::<PathBuf>(&CONFIG) {
             match Section::load(&path) {
                 Ok(file) => self.file = file,
-                Err(problem) => self.complain(problem),
+                Err(problem) => {
+                    self.record(problem);
+                    self.is_file_unknown = true;
+                }
             }
             self.problems.extend(self.file.unknown_keys(known));
         }
@@ -65,7 +72,7 @@ impl Sources {
         self.conclude(settings)
     }
 
-    /// Gives `settings` back, unless reading them drew a complaint.
+    /// Gives `settings` back, unless reading them drew an error.
     pub fn conclude<T>(self, settings: T) -> Result<T, BadSettings> {
         if self.problems.is_empty() { Ok(settings) } else { Err(BadSettings(self.problems)) }
     }
@@ -78,6 +85,8 @@ impl Sources {
 
     /// The value that was given, if it is a good one.
     pub fn optional<T: Parse>(&mut self, setting: &'static Setting) -> Option<T> {
+        #[cfg(test)]
+        super::schema::note_type(setting, T::schema());
         let Found { origin, text } = self.find(setting)?;
         let problem = match text.as_deref().map(|text| (text, T::parse(text))) {
             Ok((_, Ok(value))) => return Some(value),
@@ -86,12 +95,14 @@ impl Sources {
             Ok((text, Err(cause))) => format!("{text:?}: {cause}"),
             Err(cause) => cause.to_string(),
         };
-        self.complain(format!("{origin}: {problem}"));
+        self.record(format!("{origin}: {problem}"));
         None
     }
 
-    /// Complains unless `setting` was given. A bad value has had its own complaint.
+    /// Complains unless `setting` was given. A bad value has had its own error.
     pub fn require(&mut self, setting: &'static Setting) {
+        #[cfg(test)]
+        self.required.push(setting.key());
         if self.find(setting).is_some() {
             return;
         }
@@ -106,6 +117,8 @@ impl Sources {
     /// Reads each `[[table]]` of the file that `setting` names.
     pub fn entries<T: Settings>(&mut self, setting: &'static Setting) -> Vec<T> {
         self.note(setting);
+        #[cfg(test)]
+        super::schema::note_entries::<T>(setting);
         let sections = self.file.entries(&setting.key()).unwrap_or_else(|problem| {
             self.complain(problem);
             Vec::new()
@@ -120,8 +133,14 @@ impl Sources {
         sections.into_iter().map(read).collect()
     }
 
+    /// For settings that are missing, or do not fit together.
     pub fn complain(&mut self, problem: impl fmt::Display) {
-        let problem = problem.to_string();
+        if !self.is_file_unknown {
+            self.record(problem.to_string());
+        }
+    }
+
+    fn record(&mut self, problem: String) {
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
@@ -137,6 +156,12 @@ impl Sources {
             .variables()
             .find_map(|name| self.variable(&name))
             .or_else(|| self.file.find(&setting.key()))
+    }
+
+    /// Whether a flag or a variable gives `setting`, whatever the file says.
+    pub fn is_overridden(&self, setting: &Setting) -> bool {
+        self.flags.contains_key(setting.name)
+            || setting.variables().any(|name| self.variable(&name).is_some())
     }
 
     /// simplyblock's programs ignore the case of variable names, so we do too.

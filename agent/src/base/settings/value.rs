@@ -13,6 +13,12 @@ const LONGEST_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// The type of a setting. An error says what was expected.
 pub trait Parse: Sized {
     fn parse(text: &str) -> Result<Self, String>;
+
+    /// How the TOML file spells it, as a JSON Schema.
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": "string"})
+    }
 }
 
 pub type Port = NonZeroU16;
@@ -20,6 +26,11 @@ pub type Port = NonZeroU16;
 impl Parse for Port {
     fn parse(text: &str) -> Result<Self, String> {
         text.trim().parse().map_err(|_| "expected a port from 1 to 65535".into())
+    }
+
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": "integer", "minimum": 1, "maximum": 65535})
     }
 }
 
@@ -30,6 +41,11 @@ impl Parse for bool {
             "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
             _ => Err("expected true or false".into()),
         }
+    }
+
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": "boolean"})
     }
 }
 
@@ -42,6 +58,11 @@ impl Parse for usize {
             .filter(|&count| count > 0)
             .ok_or("expected a whole number above 0".into())
     }
+
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": "integer", "minimum": 1})
+    }
 }
 
 /// Factors.
@@ -50,6 +71,11 @@ impl Parse for f64 {
         let factor =
             text.trim().parse().ok().filter(|factor: &f64| factor.is_finite() && *factor > 0.0);
         factor.ok_or("expected a number above 0".into())
+    }
+
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": "number", "exclusiveMinimum": 0})
     }
 }
 
@@ -61,6 +87,11 @@ impl Parse for Duration {
         };
         (time.filter(|time| !time.is_zero()).map(|time| time.min(LONGEST_TIME)))
             .ok_or("expected a time above 0: seconds, or such as 200ms or 5m".into())
+    }
+
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": ["number", "string"], "exclusiveMinimum": 0})
     }
 }
 
@@ -99,18 +130,28 @@ impl<T: Parse> Parse for Vec<T> {
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
         items.map(|item| T::parse(item).map_err(|cause| format!("{item:?}: {cause}"))).collect()
     }
+
+    #[cfg(test)]
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": ["array", "string"], "items": T::schema()})
+    }
 }
 
 /// Implements [`Parse`] for an enum, from the word for each variant.
 #[macro_export]
 macro_rules! parse_words {
     ($type:ty { $($word:literal => $value:expr),+ $(,)? }) => {
-        impl $crate::settings::Parse for $type {
+        impl $crate::base::settings::Parse for $type {
             fn parse(text: &str) -> Result<Self, String> {
                 match text.trim().to_lowercase().as_str() {
                     $($word => Ok($value),)+
                     _ => Err(format!("expected one of {}", [$($word),+].join(", "))),
                 }
+            }
+
+            #[cfg(test)]
+            fn schema() -> serde_json::Value {
+                serde_json::json!({"enum": [$($word),+]})
             }
         }
     };

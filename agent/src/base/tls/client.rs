@@ -7,8 +7,8 @@ use rustls::ClientConfig;
 
 use super::pem::PemFile;
 use super::{TlsFiles, provider};
+use crate::base::settings::{Setting, Settings, Sources};
 use crate::parse_words;
-use crate::settings::{Setting, Settings, Sources};
 
 const CONNECT: Setting = Setting::value(
     "tls-connect",

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 pub use client::ClientTls;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-pub use server::{Certificates, ClientAuth, ServerTls, ServerTlsSettings};
+pub use server::{ClientAuth, ServerTls, ServerTlsSettings};
 
-use crate::settings::{Setting, Settings, Sources};
+use crate::base::settings::{Setting, Settings, Sources};
 
 const CERTIFICATE: Setting =
     Setting::value("tls-certificate", "FILE", "Our certificate chain, in PEM")

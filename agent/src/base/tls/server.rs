@@ -1,6 +1,5 @@
 //! A port's certificate, which follows its files without a restart.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -16,9 +15,9 @@ use x509_cert::{Certificate, Version};
 
 use super::pem::PemFile;
 use super::{TlsFiles, provider};
-use crate::metrics::{Scrape, Source};
+use crate::base::settings::{Setting, Settings, Sources};
+use crate::base::tasks;
 use crate::parse_words;
-use crate::settings::{Setting, Settings, Sources};
 
 /// Reading the files is the one way to see every kind of renewal, a swapped link included.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -111,15 +110,18 @@ impl ServerTls {
         Arc::clone(&self.loaded.lock().config).into()
     }
 
+    /// Which port it is for, and when the certificate in use expires, since the epoch.
+    pub fn expiry(&self) -> (&'static str, Duration) {
+        (self.server, self.loaded.lock().expiry)
+    }
+
     /// Picks up renewals for ever. Bad files leave the last good ones in use.
     pub async fn follow_files(self: Arc<Self>) {
         let mut last_complaint = None;
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
             let tls = Arc::clone(&self);
-            let Ok(reloaded) = tokio::task::spawn_blocking(move || tls.reload()).await else {
-                return;
-            };
+            let reloaded = tasks::blocking(move || tls.reload()).await;
             let complaint = reloaded.err().map(|error| format!("{error:#}"));
             if let Some(error) = complaint.as_ref().filter(|_| complaint != last_complaint) {
                 tracing::warn!(server = self.server, error, "keeping the last good certificate");
@@ -179,27 +181,5 @@ impl Material {
         config.ticketer = Ticketer::new()?;
         let expiry = leaf.tbs_certificate().validity().not_after.to_unix_duration();
         Ok(Loaded { material: self, config: Arc::new(config), expiry })
-    }
-}
-
-/// The certificates to show on a metrics page.
-#[derive(Default)]
-pub struct Certificates(Mutex<Vec<Arc<ServerTls>>>);
-
-impl Certificates {
-    pub fn add(&self, tls: &Arc<ServerTls>) {
-        self.0.lock().push(Arc::clone(tls));
-    }
-}
-
-impl Source for Certificates {
-    fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
-        scrape.gauges(
-            "spdk_agent_certificate_expiry_timestamp_seconds",
-            "When the certificate in use expires.",
-            self.0.lock().iter().map(|tls| {
-                (vec![("server", tls.server.into())], tls.loaded.lock().expiry.as_secs_f64())
-            }),
-        )
     }
 }

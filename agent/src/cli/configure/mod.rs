@@ -3,19 +3,21 @@
 mod settings;
 
 use std::fmt::Display;
+use std::io::IsTerminal;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::settings::{ConfigureFlags, ConfigureSettings};
 use super::output::{print, print_json, table};
 use super::slots::slot_table;
-use crate::host::HostSettings;
-use crate::k8s::Worker;
-use crate::k8s::pods::spdk_pods;
-use crate::settings::{Setting, Settings};
-use crate::slots::configure::{Console, Liveness, Run, Step, of_sockets};
-use crate::slots::{Config, Skipped};
+use crate::base::folders::HostSettings;
+use crate::base::settings::{Setting, Settings};
+use crate::doctor;
+use crate::host::slots::configure::{Activity, Console, Run, Step, Task, of_sockets};
+use crate::host::slots::{Config, Skipped};
+use crate::k8s::client::Worker;
+use crate::runtimes::pod::running::spdk_pods;
 
 #[derive(clap::Args)]
 pub struct Configure {
@@ -36,10 +38,11 @@ impl Configure {
 
     pub async fn execute(self) -> anyhow::Result<()> {
         let Self { dry_run, json, settings: ConfigureFlags { all, deployment } } = self;
-        let mut settings = match all.resolve() {
+        let mut settings = match all.resolve(&crate::cli::all_settings()) {
             Ok(settings) => settings,
             Err(bad) => {
-                if let Some(settings) = deployment.resolve().ok().and_then(|it| it.0)
+                if let Some(settings) =
+                    deployment.resolve(&crate::cli::all_settings()).ok().and_then(|it| it.0)
                     && !dry_run
                     && let Err(failure) = with_run(settings, json, |run| run.abandon()).await
                 {
@@ -51,6 +54,7 @@ impl Configure {
         settings.request.dry_run = dry_run;
         let execute = |run: &Run<'_>| {
             let config = run.execute()?;
+            config.iter().for_each(|config| warn_of_outlook(run, config));
             if run.request.dry_run {
                 run.console.say("This was a dry run: nothing was changed.");
             }
@@ -60,6 +64,19 @@ impl Configure {
             _ if !json => Ok(()),
             Some(config) => print_json(&config),
             None => print("{}"),
+        }
+    }
+}
+
+/// Says now what `doctor` would, and what a bind, a reservation or a start would refuse later.
+fn warn_of_outlook(run: &Run<'_>, config: &Config) {
+    let request = run.request;
+    let inputs = if let Task::Plan(inputs) = &request.task { Some(&**inputs) } else { None };
+    let would_load = request.dry_run && request.loads_drivers && request.settings.host.is_live();
+    for finding in doctor::foresee(&request.settings, config, inputs) {
+        if let Some(fix) = finding.fix.as_ref().filter(|_| !(would_load && finding.is_of_modules()))
+        {
+            run.console.warn(&format!("{}. Fix: {fix}", finding.summary));
         }
     }
 }
@@ -78,15 +95,15 @@ async fn with_run<T: Send + 'static>(
     tokio::task::spawn_blocking(run).await?
 }
 
-async fn instances(settings: &HostSettings, worker: Option<&Worker>) -> Liveness {
+async fn instances(settings: &HostSettings, worker: Option<&Worker>) -> Activity {
     let of_sockets = of_sockets(&settings.run_dir).await;
-    let Some(worker) = worker.filter(|_| !matches!(of_sockets, Liveness::Live(_))) else {
+    let Some(worker) = worker.filter(|_| !matches!(of_sockets, Activity::Live(_))) else {
         return of_sockets;
     };
     match spdk_pods(worker).await {
         Ok(pods) if pods.is_empty() => of_sockets,
-        Ok(pods) => Liveness::Live(format!("in pod {}", pods.join(", "))),
-        Err(error) => Liveness::Unknown(format!("cannot list this node's pods: {error}")),
+        Ok(pods) => Activity::Live(format!("in pod {}", pods.join(", "))),
+        Err(error) => Activity::Unknown(format!("cannot list this node's pods: {error}")),
     }
 }
 
@@ -126,14 +143,11 @@ impl Console for Terminal {
         if self.yes {
             return Ok(true);
         }
-        eprint!("Type yes to go on: ");
-        let mut answer = String::new();
-        let is_answered = std::io::stdin().read_line(&mut answer)? > 0;
-        if !is_answered {
-            eprintln!();
-        }
-        ensure!(is_answered, "the plan destroys data, and nobody confirmed it: give --yes");
-        Ok(matches!(answer.trim().to_lowercase().as_str(), "yes" | "y"))
+        ask()?.context("the plan destroys data, and nobody confirmed it: give --yes")
+    }
+
+    fn allows_slot_changes(&self) -> bool {
+        self.yes || !std::io::stdin().is_terminal() || matches!(ask(), Ok(Some(true)))
     }
 
     fn progress(&self, number: usize, count: usize, step: Option<&Step>) {
@@ -148,4 +162,15 @@ impl Console for Terminal {
         self.bar.set_message(step.to_string());
         self.bar.enable_steady_tick(std::time::Duration::from_millis(250));
     }
+}
+
+/// Whether the answer is yes, if there is one.
+fn ask() -> std::io::Result<Option<bool>> {
+    eprint!("Type yes to go on: ");
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer)? == 0 {
+        eprintln!();
+        return Ok(None);
+    }
+    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "yes" | "y")))
 }

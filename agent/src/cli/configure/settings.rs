@@ -2,26 +2,30 @@
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use crate::host::HostSettings;
-use crate::k8s::Worker;
-use crate::settings::{Flags, Setting, Settings, Sources};
-use crate::slots::Inputs;
-use crate::slots::configure::{Request, Task};
+use crate::base::folders::HostSettings;
+use crate::base::settings::{Flags, Setting, Settings, Sources};
+use crate::host::slots::Inputs;
+use crate::host::slots::configure::{Request, Task};
+use crate::k8s::client::Worker;
 
 const OWNER: Setting = Setting::value(
     "owner",
     "NAME",
     "The deployment that the config is for; another owner's config is not kept",
 );
-// These three have no short variable, which something else might have set.
+// These four have no short variable, which something else might have set.
 const FORCE: Setting = Setting::switch(
     "force",
     "Admit named drives that hold foreign data, and wipe and format new NVMe drives to 4K",
 );
-const YES: Setting = Setting::switch("yes", "Do not ask before destroying data");
+const YES: Setting = Setting::switch("yes", "Do not ask before destroying data or dropping a slot");
 const UPGRADE: Setting = Setting::switch(
     "upgrade",
     "Adopt a hand edit of masks, drives or interfaces, and reserve hugepages",
+);
+const REPLAN: Setting = Setting::switch(
+    "replan",
+    "Plan anew for the drives and CPUs of today; without --max-lvol, with the recorded settings",
 );
 const NO_LOAD_DRIVERS: Setting = Setting::switch(
     "no-load-drivers",
@@ -49,7 +53,9 @@ impl ConfigureSettings {
             (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
         let settings = HostSettings::read(sources);
         let loads_drivers = !sources.get::<bool>(&NO_LOAD_DRIVERS);
-        let request = Request { settings, owner, task, force, loads_drivers, dry_run: false };
+        let replans = sources.get(&REPLAN);
+        let request =
+            Request { settings, owner, task, replans, force, loads_drivers, dry_run: false };
         Self { request, worker: Worker::read(sources), yes }
     }
 }
@@ -57,10 +63,21 @@ impl ConfigureSettings {
 impl Settings for ConfigureSettings {
     fn read(sources: &mut Sources) -> Self {
         let (inputs, upgrade) = (Option::<Inputs>::read(sources), sources.get::<bool>(&UPGRADE));
-        if !upgrade {
+        let replan = sources.get::<bool>(&REPLAN);
+        if upgrade && replan {
+            sources.complain("--upgrade and --replan exclude each other");
+        }
+        // Some settings cannot be mixed with the recorded rest.
+        let has_some =
+            Option::<Inputs>::declared().into_iter().any(|it| sources.find(it).is_some());
+        if !upgrade && (has_some || !replan) {
             Inputs::require(sources);
         }
-        let task = inputs.filter(|_| !upgrade).map_or(Task::Upgrade, |it| Task::Plan(Box::new(it)));
+        let task = match inputs {
+            _ if upgrade => Task::Upgrade,
+            Some(inputs) => Task::Plan(Box::new(inputs)),
+            None => Task::PlanAsRecorded,
+        };
         Self::with_task(task, sources)
     }
 }

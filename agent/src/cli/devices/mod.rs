@@ -8,10 +8,10 @@ use anyhow::ensure;
 
 use super::BadUsage;
 use super::output::{print, print_json};
-use crate::host::HostSettings;
-use crate::settings::{Flags, Setting, Settings};
+use crate::base::folders::HostSettings;
+use crate::base::settings::{Flags, Setting, Settings};
 use operations::Operation;
-use report::Report;
+use report::Inventory;
 
 #[derive(clap::Args)]
 #[command(after_help = "Without a command it only reports, and changes nothing.")]
@@ -34,12 +34,12 @@ impl Devices {
 
     pub async fn execute(self) -> anyhow::Result<()> {
         let Self { json, settings, operation } = self;
-        let settings = settings.resolve()?;
+        let settings = settings.resolve(&crate::cli::all_settings())?;
         if let Some(operation) = operation {
             ensure!(!json, BadUsage("--json is for the report, and takes no command".into()));
             return tokio::task::spawn_blocking(move || operation.execute(&settings)).await?;
         }
-        let report = tokio::task::spawn_blocking(move || Report::read(&settings)).await??;
+        let report = tokio::task::spawn_blocking(move || Inventory::read(&settings)).await??;
         report.unknown.iter().for_each(|cause| eprintln!("warning: {cause}"));
         if json { print_json(&report) } else { print(report.render()) }
     }

@@ -10,12 +10,15 @@ use indicatif::{DecimalBytes, ProgressBar};
 use probes::{PciAddress, block, nvme};
 
 use super::ownership::Ownership;
+use crate::base::folders::HostSettings;
+use crate::base::settings::Parse;
 use crate::cli::BadUsage;
 use crate::cli::output::{describe, print};
-use crate::devices::{BindOptions, Claim, Drives, Layout, Progress, SpdkDriver, Target};
-use crate::host::HostSettings;
-use crate::settings::Parse;
-use crate::slots::{Store, hugepage_need};
+use crate::host::drives::{
+    BindOptions, Change, Claim, Drives, Layout, Owner, Progress, SpdkDriver, Target,
+};
+use crate::host::prepare::HugepagePools;
+use crate::host::slots::{Store, hugepage_need};
 
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
@@ -103,7 +106,7 @@ pub struct Consent {
 
 impl Operation {
     pub fn execute(self, settings: &HostSettings) -> anyhow::Result<()> {
-        let run = Run { settings, drives: Drives::new(settings) };
+        let run = Executor { settings, drives: Drives::new(settings) };
         let drives = &run.drives;
         match self {
             Self::Bind { addresses, driver, allow_no_iommu, force } => {
@@ -155,17 +158,22 @@ impl Operation {
     }
 }
 
-struct Run<'a> {
+struct Executor<'a> {
     settings: &'a HostSettings,
     drives: Drives,
 }
 
-impl Run<'_> {
+impl Executor<'_> {
     /// Binds the drives that `options` lists. One that is refused stops all, before any is moved.
     fn bind(&self, force: bool, options: &BindOptions) -> anyhow::Result<()> {
-        let claim = |address| anyhow::Ok(self.look_at(&Target::Controller(address), force)?.0);
+        let claim = |address| {
+            anyhow::Ok(self.look_at(&Target::Controller(address), Change::Bind { force })?.0)
+        };
         for &address in &options.companions {
-            self.drives.check_bind(address, claim(address)?, options)?;
+            self.drives.reveal_serial(address)?;
+            let claim = claim(address)?;
+            self.drives.check_bind(address, claim, options)?;
+            self.warn(&Target::Controller(address), claim);
         }
         for_each(&options.companions, |it| self.drives.bind_to_spdk(it, claim(it)?, options))
     }
@@ -182,11 +190,13 @@ impl Run<'_> {
             // Its serial may be hidden, and only that tells our drive from another in its place.
             self.drives.inspect(address, Claim::Forced)?;
         }
-        let (claim, description) = self.look_at(target, consent.force)?;
+        let change = Change::Destroy { force: consent.force };
+        let (claim, description) = self.look_at(target, change)?;
         self.drives.check(target, claim)?;
+        self.warn(target, claim);
         if !consent.yes {
             confirm(&description)?;
-            let is_same = self.look_at(target, consent.force)? == (claim, description);
+            let is_same = self.look_at(target, change)? == (claim, description);
             ensure!(is_same, "{target} is no longer what it was: nothing was changed");
         }
         let spinner = ProgressBar::new_spinner();
@@ -196,9 +206,19 @@ impl Run<'_> {
         worked.and_then(|()| print(format!("{target} {outcome}")))
     }
 
+    fn warn(&self, target: &Target, claim: Claim) {
+        if let Some(warning) = self.drives.warning(target, claim) {
+            eprintln!("warning: {warning}");
+        }
+    }
+
     fn reserve_hugepages(&self, needs: BTreeMap<u32, u64>) -> anyhow::Result<()> {
+        let pools = HugepagePools::new(self.settings);
+        if let Some(mismatch) = pools.mismatch() {
+            eprintln!("warning: {mismatch}; `spdk-agent doctor` has the fix");
+        }
         all_of(needs.into_iter().map(|(node, need)| {
-            let pool = self.drives.reserve_hugepages(node, need)?;
+            let pool = pools.reserve(node, need)?;
             print(format!(
                 "NUMA node {node} has {} hugepages, {} of them free",
                 pool.total, pool.free
@@ -207,35 +227,35 @@ impl Run<'_> {
     }
 
     /// Our claim on `target`, and words by which a person would know it.
-    fn look_at(&self, target: &Target, force: bool) -> anyhow::Result<(Claim, String)> {
+    fn look_at(&self, target: &Target, change: Change) -> anyhow::Result<(Claim, String)> {
         let (host, ownership) = (&self.settings.host, Ownership::read(&self.settings.state_dir));
         let controllers = nvme::controllers(host)?;
         let found = match target {
             Target::Controller(address) => {
                 controllers.iter().find(|it| it.pci == *address).map(|it| {
                     let identity = self.drives.identity(it);
-                    (ownership.has_controller(&self.drives, it), identity.serial, identity.size)
+                    (
+                        ownership.of_controller(&self.drives, it, &controllers),
+                        identity.serial,
+                        identity.size,
+                    )
                 })
             }
             Target::Block(name) => {
                 let all = block::devices(host)?;
                 all.iter().find(|it| it.name == *name).map(|it| {
-                    let is_ours = ownership.has_block_device(&self.drives, it, &all, &controllers);
-                    (is_ours, Some(it.serial.clone()), Some(it.size))
+                    let owner = ownership.of_block_device(&self.drives, it, &all, &controllers);
+                    (owner, Some(it.serial.clone()), Some(it.size))
                 })
             }
         };
-        let (is_ours, serial, size) = found.unwrap_or_default();
-        let claim = match (is_ours, force) {
-            (true, _) => Claim::Ours,
-            (false, true) => Claim::Forced,
-            (false, false) => Claim::Chosen,
-        };
+        let (owner, serial, size) = found.unwrap_or((Owner::Nobody, None, None));
+        let claim = self.drives.claim(target, owner, change)?;
         let facts = [
             Some(target.to_string()),
             serial.map(|serial| format!("serial {}", serial.escape_debug())),
             size.map(|size| DecimalBytes(size).to_string()),
-            is_ours.then(|| "which is in the config".into()),
+            owner.is_a_slot().then(|| "which is in the config".into()),
         ];
         Ok((claim, facts.into_iter().flatten().collect::<Vec<_>>().join(", ")))
     }

@@ -14,19 +14,19 @@ use probes::{Host, PciAddress, Unreadable, machine};
 use serde::Serialize;
 
 use super::ownership::Ownership;
+use crate::base::folders::HostSettings;
 use crate::cli::output::table;
-use crate::devices::{Drives, Identity, Target};
-use crate::host::HostSettings;
-use crate::slots::cpus::ranges;
+use crate::host::drives::{Claim, Drives, Identity, Target};
+use crate::host::slots::cpus::ranges;
 
 /// A part is null if the host does not show it, or if `unknown` says why it could not be read.
 #[derive(Serialize)]
-pub struct Report {
+pub struct Inventory {
     devices: Vec<Drive>,
     block_devices: Option<Vec<Block>>,
     hostname: Option<String>,
     system_uuid: Option<String>,
-    cpus: Option<Topology>,
+    cpus: Option<CpuListing>,
     memory: Option<Memory>,
     hugepages: Option<Vec<Hugepages>>,
     interfaces: Option<Vec<Port>>,
@@ -61,10 +61,13 @@ struct Standing {
     configured: bool,
     /// None where we did not, or could not, look.
     foreign: Option<Vec<String>>,
+    /// That it is not blank, although nothing on it is known, or why we could not look.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Topology {
+struct CpuListing {
     online: Vec<u32>,
     nodes: BTreeMap<u32, Vec<u32>>,
     smt: bool,
@@ -78,7 +81,7 @@ struct Port {
     roce: bool,
 }
 
-impl Report {
+impl Inventory {
     pub fn read(settings: &HostSettings) -> anyhow::Result<Self> {
         let (host, drives) = (&settings.host, Drives::new(settings));
         let (ownership, usage) = (Ownership::read(&settings.state_dir), Usage::read(host));
@@ -88,15 +91,20 @@ impl Report {
             let in_use = verdict.unwrap_or_else(|cause| Some(format!("cannot tell: {cause}")));
             // A drive that is in use is not read: it may be the one that hangs.
             let target = target.filter(|_| in_use.is_none());
-            let foreign = target.and_then(|target| drives.foreign_data(&target).ok());
-            Standing { in_use, configured, foreign }
+            let (foreign, warning) = match target.map(|target| drives.content(&target)) {
+                Some(Ok(content)) if configured => (Some(content.foreign(Claim::Added)), None),
+                Some(Ok(content)) => (Some(content.foreign(Claim::Chosen)), content.warning()),
+                Some(Err(unknown)) => (None, Some(unknown.to_string())),
+                None => (None, None),
+            };
+            Standing { in_use, configured, foreign, warning }
         };
 
         let controllers = nvme::controllers(host)?;
         let drive = |controller: &Controller| {
             let target =
                 controller.is_bound_to_kernel().then_some(Target::Controller(controller.pci));
-            let configured = ownership.has_controller(&drives, controller);
+            let configured = ownership.of_controller(&drives, controller, &controllers).is_a_slot();
             let standing = standing(target, configured, &|usage| usage.of_controller(controller));
             let identity = drives.identity(controller);
             let Controller { pci, driver, numa_node, iommu_group, name, namespaces, .. } =
@@ -105,7 +113,8 @@ impl Report {
         };
         let blocks = |all: Vec<BlockDevice>| {
             let block = |device: &BlockDevice| {
-                let configured = ownership.has_block_device(&drives, device, &all, &controllers);
+                let configured =
+                    ownership.of_block_device(&drives, device, &all, &controllers).is_a_slot();
                 let target = Some(Target::Block(device.name.clone()));
                 let standing = standing(target, configured, &|it| it.of_block_device(&device.name));
                 Block { device: device.clone(), standing }
@@ -211,15 +220,19 @@ impl Standing {
             (Some(reason), false, _) => format!("in use: {reason}"),
             (None, true, _) => "configured".into(),
             (None, false, Some(findings)) => format!("foreign: {}", findings.join(", ")),
-            (None, false, None) if self.foreign.is_none() => "idle, content not seen".into(),
+            (None, false, None) if self.foreign.is_none() => match &self.warning {
+                Some(cause) => format!("idle, {cause}"),
+                None => "idle, content not seen".into(),
+            },
+            (None, false, None) if self.warning.is_some() => "idle, not blank".into(),
             (None, false, None) => "free".into(),
         }
     }
 }
 
-fn topology(host: &Host) -> Result<Topology, Unreadable> {
+fn topology(host: &Host) -> Result<CpuListing, Unreadable> {
     let cpus = Cpus::read(host)?;
-    Ok(Topology {
+    Ok(CpuListing {
         smt: cpus.has_smt(),
         hz: cpu::frequency(host)?,
         online: cpus.online,

@@ -11,9 +11,9 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use tokio::time::timeout;
 
-use crate::http::client::{Connection, Url};
-use crate::k8s::names::OPS_ADDRESS_ANNOTATION;
-use crate::k8s::node::internal_addresses;
+use crate::base::http::client::{Connection, Url};
+use crate::k8s::client::names::OPS_ADDRESS_ANNOTATION;
+use crate::k8s::client::node::internal_addresses;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 

@@ -6,11 +6,11 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::controller::keys::Requirement;
-use crate::k8s::connection::Connection;
-use crate::k8s::request::{Failure, REQUEST_TIMEOUT};
-use crate::k8s::storage::{self, StorageNode};
+use crate::k8s::client::connection::Connection;
+use crate::k8s::client::request::{Failure, REQUEST_TIMEOUT};
+use crate::k8s::resources::{self, StorageNode};
 
-/// Why the worker is on storage duty, or `None` if it has left. A failed read is never the latter.
+/// Why the Node is still a storage worker, or `None` if it is not. A failed read is never the latter.
 pub async fn reason(
     connection: &Connection,
     selector: &[Requirement],
@@ -21,7 +21,7 @@ pub async fn reason(
     }
     let (name, (sender, mut reads)) = (node.name_any(), mpsc::unbounded_channel());
     // Only its first list is wanted: that is fresh, and of the version that the CRD stores.
-    let follow = storage::follow(connection, "StorageNode", "storagenodes", |read| {
+    let follow = resources::follow(connection, "StorageNode", "storagenodes", |read| {
         let _ = sender.send(read.map_err(Failure::clone));
     });
     let all = tokio::select! {

@@ -1,7 +1,7 @@
 //! Watches the agents' Leases, for silence and for shared host NQNs.
 
-mod duty;
 mod health_port;
+mod membership;
 mod nqn;
 mod silence;
 mod steps;
@@ -20,12 +20,12 @@ use tokio::sync::watch::Sender;
 use tokio::time::{sleep, timeout};
 
 use self::steps::Agent;
-use super::Term;
+use super::Leadership;
 use super::keys::Requirement;
-use super::reporter::News;
-use crate::k8s::names;
-use crate::k8s::watch::{self, Watchable};
-use crate::settings::{Setting, Settings, Sources};
+use super::reporter::RepeatFilter;
+use crate::base::settings::{Setting, Settings, Sources};
+use crate::k8s::client::names;
+use crate::k8s::client::watch::{self, Watchable};
 
 const RETRY_DELAY: Setting = Setting::value(
     "agent-retry-delay",
@@ -42,7 +42,7 @@ const STORAGE_SELECTOR: Setting = Setting::value(
 
 /// So that a rack's worth of dead workers does not take a timeout each.
 const AGENTS_AT_ONCE: usize = 32;
-/// Gathers the renewals of a large cluster into fewer passes.
+/// Gathers the renewals of a large cluster into fewer reconciles.
 const PASS_GAP: Duration = Duration::from_millis(100);
 
 pub struct AgentSettings {
@@ -66,17 +66,17 @@ struct View {
     leases: Option<Vec<Lease>>,
 }
 
-pub(super) async fn run(term: &Term<'_>, settings: &AgentSettings) -> Infallible {
+pub(super) async fn run(leadership: &Leadership<'_>, settings: &AgentSettings) -> Infallible {
     let view = Sender::new(View::default());
     let mut views = view.subscribe();
-    let passes = async {
-        let mut roster = Roster::default();
+    let reconciles = async {
+        let mut known_agents = KnownAgents::default();
         loop {
-            let mut rest = term.rescan_interval;
+            let mut rest = leadership.rescan_interval;
             let current = views.borrow_and_update().clone();
             if let View { nodes: Some(nodes), leases: Some(leases) } = current {
-                roster.report_nqns(term, &nodes, &leases).await;
-                rest = roster.pass(term, settings, &nodes, &leases).await;
+                known_agents.report_nqns(leadership, &nodes, &leases).await;
+                rest = known_agents.reconcile(leadership, settings, &nodes, &leases).await;
             }
             let _ = timeout(rest, views.changed()).await;
             sleep(PASS_GAP).await;
@@ -84,16 +84,16 @@ pub(super) async fn run(term: &Term<'_>, settings: &AgentSettings) -> Infallible
     };
     let ours = format!("{}={}", names::LEASE_MANAGER_LABEL, names::MANAGER);
     let (all, ours) = (Config::default(), Config::default().labels(&ours));
-    let (nodes, leases) = (term.connection.all(), term.connection.namespaced());
+    let (nodes, leases) = (leadership.connection.all(), leadership.connection.namespaced());
     tokio::select! {
-        never = follow(term, "nodes", nodes, all, |all| view.send_modify(|it| it.nodes = all)) => never,
-        never = follow(term, "leases", leases, ours, |all| view.send_modify(|it| it.leases = all)) => never,
-        never = passes => never,
+        never = follow(leadership, "nodes", nodes, all, |all| view.send_modify(|it| it.nodes = all)) => never,
+        never = follow(leadership, "leases", leases, ours, |all| view.send_modify(|it| it.leases = all)) => never,
+        never = reconciles => never,
     }
 }
 
 async fn follow<K: Watchable>(
-    term: &Term<'_>,
+    leadership: &Leadership<'_>,
     what: &'static str,
     api: Api<K>,
     selection: Config,
@@ -101,24 +101,26 @@ async fn follow<K: Watchable>(
 ) -> Infallible {
     watch::follow(what, api, selection, |read| {
         let health = read.as_ref().map(drop);
-        term.board.set_health(what, health.map_err(|it| format!("cannot watch {what}: {it}")));
+        leadership
+            .status
+            .set_health(what, health.map_err(|it| format!("cannot watch {what}: {it}")));
         publish(read.ok());
     })
     .await
 }
 
 #[derive(Default)]
-struct Roster {
+struct KnownAgents {
     /// By the uid of their Leases.
     agents: HashMap<Option<String>, Agent>,
-    news: News,
+    repeats: RepeatFilter,
 }
 
-impl Roster {
+impl KnownAgents {
     /// Takes the steps that are due, and says when to come back.
-    async fn pass(
+    async fn reconcile(
         &mut self,
-        term: &Term<'_>,
+        leadership: &Leadership<'_>,
         settings: &AgentSettings,
         nodes: &[Node],
         leases: &[Lease],
@@ -129,31 +131,33 @@ impl Roster {
         let visits = leases.iter().filter_map(|lease| {
             let node = *nodes.get(&lease.name_any())?;
             let mut agent = known.remove(&lease.uid()).unwrap_or_default();
-            Some(async move { (lease, agent.visit(term, settings, lease, node).await, agent) })
+            Some(
+                async move { (lease, agent.visit(leadership, settings, lease, node).await, agent) },
+            )
         });
         let visited: Vec<_> = stream::iter(visits).buffer_unordered(AGENTS_AT_ONCE).collect().await;
 
-        let (mut states, mut rest) = (BTreeMap::new(), term.rescan_interval);
+        let (mut states, mut rest) = (BTreeMap::new(), leadership.rescan_interval);
         for (lease, (state, due), agent) in visited {
             states.insert(lease.name_any(), state);
             rest = rest.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default());
             self.agents.insert(lease.uid(), agent);
         }
-        term.board.post(|findings| findings.agents = states);
+        leadership.status.post(|findings| findings.agents = states);
         rest
     }
 
-    async fn report_nqns(&mut self, term: &Term<'_>, nodes: &[Node], leases: &[Lease]) {
+    async fn report_nqns(&mut self, leadership: &Leadership<'_>, nodes: &[Node], leases: &[Lease]) {
         let shared = nqn::shared(nodes, leases);
-        term.board.post(|findings| findings.shared_nqns.clone_from(&shared));
+        leadership.status.post(|findings| findings.shared_nqns.clone_from(&shared));
         for (nqn, names) in &shared {
             let note = nqn::note(nqn, names);
             for node in nodes.iter().filter(|node| names.contains(&node.name_any())) {
-                if self.news.is_new(&node.object_ref(&()), &note) {
-                    term.reporter.announce(node.object_ref(&()), note.clone()).await;
+                if self.repeats.is_new(&node.object_ref(&()), &note) {
+                    leadership.reporter.announce(node.object_ref(&()), note.clone()).await;
                 }
             }
         }
-        self.news.end_pass();
+        self.repeats.end_pass();
     }
 }

@@ -6,8 +6,8 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::k8s::events::Note;
-use crate::k8s::names::HOST_NQN_ANNOTATION;
+use crate::k8s::client::names::HOST_NQN_ANNOTATION;
+use crate::k8s::publish::events::Note;
 
 /// On a Node, by simplyblock's CSI plugin. It covers the nodes that have no Lease of ours.
 const PLUGIN_ANNOTATION: &str = "storage.simplyblock.io/nvme-host-nqn";

@@ -11,12 +11,13 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::silence::{self, ATTEMPTS_ANNOTATION, Attempts, Heard, MAX_ATTEMPTS, Step, later};
-use super::{AgentSettings, duty, health_port};
-use crate::controller::Term;
-use crate::k8s::cleanup::{self, Published};
-use crate::k8s::events::Note;
-use crate::k8s::request::{Failure, Retry, patch_params, send};
-use crate::k8s::{Worker, conditions, names};
+use super::{AgentSettings, health_port, membership};
+use crate::controller::Leadership;
+use crate::k8s::client::request::{Failure, Retry, patch_params, send};
+use crate::k8s::client::{Worker, names};
+use crate::k8s::publish::cleanup::{self, Published};
+use crate::k8s::publish::conditions;
+use crate::k8s::publish::events::Note;
 
 const UNREACHABLE: &str = "AgentUnreachable";
 
@@ -38,7 +39,7 @@ impl Agent {
     /// Returns the agent's state, and when the next visit is due.
     pub(super) async fn visit(
         &mut self,
-        term: &Term<'_>,
+        leadership: &Leadership<'_>,
         settings: &AgentSettings,
         lease: &Lease,
         node: &Node,
@@ -50,10 +51,10 @@ impl Agent {
             (_, Some((seen, due))) if *seen == current && Timestamp::now() < *due => *due,
             _ => {
                 let what = format!("follow up the agent on {}", node.name_any());
-                let rest = match self.act(term, settings, &node.name_any()).await {
+                let rest = match self.act(leadership, settings, &node.name_any()).await {
                     Ok(()) => {
                         self.retry.succeeded(&what);
-                        term.rescan_interval
+                        leadership.rescan_interval
                     }
                     Err(failure) => self.retry.failed(&what, failure),
                 };
@@ -74,53 +75,56 @@ impl Agent {
     /// Decides again on fresh reads, since a watch may lag, and takes that step.
     async fn act(
         &mut self,
-        term: &Term<'_>,
+        leadership: &Leadership<'_>,
         settings: &AgentSettings,
         name: &str,
     ) -> Result<(), Failure> {
-        let node = send(term.connection.all::<Node>().get_opt(name)).await?;
-        let lease = send(term.connection.namespaced::<Lease>().get_opt(name)).await?;
+        let node = send(leadership.connection.all::<Node>().get_opt(name)).await?;
+        let lease = send(leadership.connection.namespaced::<Lease>().get_opt(name)).await?;
         let (Some(node), Some(lease)) = (node, lease) else { return Ok(()) };
         let after =
             |failed| Attempts::after(failed, &lease, settings.retry_delay, Timestamp::now());
         match self.decide(settings, &lease) {
             Step::Alive(_) | Step::Wait(_) => {}
             Step::Forget => {
-                record(term, &lease, None).await?;
+                record(leadership, &lease, None).await?;
                 tracing::info!("the agent on {name} is back");
             }
             Step::Begin => {
-                record(term, &lease, Some(after(0))).await?;
+                record(leadership, &lease, Some(after(0))).await?;
                 tracing::info!("the Lease of the agent on {name} has expired");
             }
             Step::Try { failed } => match health_port::check(&lease, &node).await {
                 Ok(()) => {
                     self.heard.iter_mut().for_each(|heard| heard.answered(Timestamp::now()));
-                    record(term, &lease, None).await?;
+                    record(leadership, &lease, None).await?;
                     let message = format!(
                         "the agent on {name} answers, but has not renewed its Lease {}",
                         since(&lease)
                     );
-                    self.say(term, &node, Note::warning("AgentLeaseStale", message)).await;
+                    self.say(leadership, &node, Note::warning("AgentLeaseStale", message)).await;
                 }
                 Err(error) => {
                     let attempt = failed + 1;
-                    record(term, &lease, Some(after(attempt))).await?;
+                    record(leadership, &lease, Some(after(attempt))).await?;
                     tracing::warn!(
                         "attempt {attempt} of {MAX_ATTEMPTS} at the agent on {name} failed: {error:#}"
                     );
                 }
             },
             Step::GiveUp => {
-                declare_unreachable(term, &lease, &node).await?;
-                match duty::reason(term.connection, &settings.storage_selector, &node).await? {
-                    None => retire(term, &node).await?,
+                declare_unreachable(leadership, &lease, &node).await?;
+                match membership::reason(leadership.connection, &settings.storage_selector, &node)
+                    .await?
+                {
+                    None => retire(leadership, &node).await?,
                     Some(reason) => {
                         let message = format!(
                             "{name} keeps its DNS record, though its agent has been silent {}: {reason}",
                             since(&lease)
                         );
-                        self.say(term, &node, Note::normal("AgentRecordsKept", message)).await;
+                        self.say(leadership, &node, Note::normal("AgentRecordsKept", message))
+                            .await;
                     }
                 }
             }
@@ -128,9 +132,9 @@ impl Agent {
         Ok(())
     }
 
-    async fn say(&mut self, term: &Term<'_>, node: &Node, note: Note) {
+    async fn say(&mut self, leadership: &Leadership<'_>, node: &Node, note: Note) {
         if self.said.replace(note.clone()).as_ref() != Some(&note) {
-            term.reporter.announce(node.object_ref(&()), note).await;
+            leadership.reporter.announce(node.object_ref(&()), note).await;
         }
     }
 }
@@ -140,16 +144,24 @@ fn since(lease: &Lease) -> String {
 }
 
 /// It fails if the Lease has changed since it was read, as a renewal changes it.
-async fn record(term: &Term<'_>, lease: &Lease, attempts: Option<Attempts>) -> Result<(), Failure> {
+async fn record(
+    leadership: &Leadership<'_>,
+    lease: &Lease,
+    attempts: Option<Attempts>,
+) -> Result<(), Failure> {
     let patch = Patch::Merge(json!({"metadata": {
         "resourceVersion": lease.resource_version(),
         "annotations": {ATTEMPTS_ANNOTATION: attempts.map(|attempts| json!(attempts).to_string())},
     }}));
-    let leases = term.connection.namespaced::<Lease>();
+    let leases = leadership.connection.namespaced::<Lease>();
     send(leases.patch(&lease.name_any(), &patch_params(), &patch)).await.map(drop)
 }
 
-async fn declare_unreachable(term: &Term<'_>, lease: &Lease, node: &Node) -> Result<(), Failure> {
+async fn declare_unreachable(
+    leadership: &Leadership<'_>,
+    lease: &Lease,
+    node: &Node,
+) -> Result<(), Failure> {
     let (name, now) = (node.name_any(), Time(Timestamp::now()));
     let message = format!(
         "the agent on {name} has been silent {}, and {MAX_ATTEMPTS} attempts at its health port failed",
@@ -175,25 +187,25 @@ async fn declare_unreachable(term: &Term<'_>, lease: &Lease, node: &Node) -> Res
         "metadata": {"resourceVersion": node.resource_version()},
         "status": {"conditions": changed},
     }));
-    send(term.connection.all::<Node>().patch_status(&name, &patch_params(), &patch)).await?;
-    term.reporter.announce(node.object_ref(&()), Note::warning(UNREACHABLE, message)).await;
+    send(leadership.connection.all::<Node>().patch_status(&name, &patch_params(), &patch)).await?;
+    leadership.reporter.announce(node.object_ref(&()), Note::warning(UNREACHABLE, message)).await;
     Ok(())
 }
 
 /// Deletes the slices and then the Lease, which until then reminds us of the rest.
-async fn retire(term: &Term<'_>, node: &Node) -> Result<(), Failure> {
-    let worker = Worker { name: node.name_any(), connection: term.connection.clone() };
+async fn retire(leadership: &Leadership<'_>, node: &Node) -> Result<(), Failure> {
+    let worker = Worker { name: node.name_any(), connection: leadership.connection.clone() };
     let mut records = cleanup::find(&worker, false).await?.unwrap_or_default();
     records.retain(|it| matches!(it, Published::Slice { .. } | Published::Lease { .. }));
     records.sort_by_key(|it| matches!(it, Published::Lease { .. }));
     for record in records {
         record.remove(&worker).await?;
         let message = format!(
-            "deleted the {record}: {} has left storage duty, and its agent is gone",
+            "deleted the {record}: {} is no storage worker any more, and its agent is gone",
             worker.name
         );
         let note = Note::normal("AgentRecordDeleted", message);
-        term.reporter.announce(node.object_ref(&()), note).await;
+        leadership.reporter.announce(node.object_ref(&()), note).await;
     }
     Ok(())
 }

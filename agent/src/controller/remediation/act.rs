@@ -7,24 +7,27 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Resource, ResourceExt};
 
 use super::decide::{Verdict, decide};
-use super::marks::{claims, full_name};
+use super::history::History;
+use super::marks::{self, claims, full_name};
 use super::{RemediationSettings, observe};
-use crate::controller::Term;
-use crate::k8s::events::Note;
-use crate::k8s::request::{Failure, send};
+use crate::controller::Leadership;
+use crate::k8s::client::request::{Failure, send};
+use crate::k8s::publish::events::Note;
 
 pub(super) async fn carry_out(
-    term: &Term<'_>,
+    leadership: &Leadership<'_>,
     settings: &RemediationSettings,
+    history: &mut History,
     claim: &PersistentVolumeClaim,
     verdict: Verdict,
 ) -> Result<(), Failure> {
-    let (marks, client, name) = (&settings.marks, &term.connection.client, full_name(claim));
+    let (marks, client, name) = (&settings.marks, &leadership.connection.client, full_name(claim));
     let note = match verdict {
         Verdict::Healthy | Verdict::NotLocal(_) | Verdict::Hold { .. } => return Ok(()),
         Verdict::DeleteClaim { .. } | Verdict::DeletePods { .. } => {
-            return delete(term, settings, claim).await;
+            return delete(leadership, settings, history, claim).await;
         }
+        Verdict::Renew(mark) => return marks::renew(client, claim, &mark).await,
         Verdict::Mark(mark) => {
             marks.set(client, claim, Some(&mark)).await?;
             let voided = if marks.has_consent(claim) { "; earlier consent is void" } else { "" };
@@ -43,22 +46,23 @@ pub(super) async fn carry_out(
             }
         }
     };
-    term.reporter.announce(claim.object_ref(&()), note).await;
+    leadership.reporter.announce(claim.object_ref(&()), note).await;
     Ok(())
 }
 
 /// Deletes the claim and then its pods, one by one, for as long as all guards allow it.
 async fn delete(
-    term: &Term<'_>,
+    leadership: &Leadership<'_>,
     settings: &RemediationSettings,
+    history: &mut History,
     claim: &PersistentVolumeClaim,
 ) -> Result<(), Failure> {
-    let (connection, name) = (term.connection, full_name(claim));
+    let (connection, name) = (leadership.connection, full_name(claim));
     let namespace = claim.namespace().unwrap_or_default();
     let Some(mut case) = observe::case(connection, claim).await? else { return Ok(()) };
     // Pods that appear meanwhile wait for the next scan, or a ReplicaSet could keep us here.
     for _ in 0..=case.pods.len() {
-        let note = match decide(settings, &observe::world(connection).await?, &case) {
+        let note = match decide(settings, &observe::world(connection, history).await?, &case) {
             Verdict::DeleteClaim { node } => {
                 // With the version, a consent that is withdrawn at this moment still counts.
                 let params = DeleteParams::default().preconditions(Preconditions {
@@ -90,7 +94,7 @@ async fn delete(
                 return Err(Failure { code: Failure::CONFLICT, message });
             }
         };
-        term.reporter.announce(claim.object_ref(&()), note).await;
+        leadership.reporter.announce(claim.object_ref(&()), note).await;
         if case.pods.is_empty() {
             break;
         }

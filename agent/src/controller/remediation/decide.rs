@@ -5,13 +5,15 @@ use kube::ResourceExt;
 
 use super::RemediationSettings;
 use super::fencing::{FENCED_PHASE, Fencing, Outage};
+use super::history::History;
 use super::locality;
-use super::marks::Mark;
+use super::marks::{self, Mark};
 
 /// What holds for all claims.
 #[derive(Debug, Clone)]
 pub struct World {
     pub nodes: Vec<Node>,
+    pub history: History,
     pub fencings: Vec<Fencing>,
     /// The kinds that remediation needs, and of which there is no object.
     pub missing: Vec<&'static str>,
@@ -53,6 +55,8 @@ pub enum Verdict {
         cause: String,
     },
     Mark(Mark),
+    /// The Ready condition has changed within the outage: update the mark, and keep any consent.
+    Renew(Mark),
     /// Remove the mark and the consent, and why.
     Unmark(String),
     DeleteClaim {
@@ -68,6 +72,9 @@ pub enum Verdict {
 pub fn decide(settings: &RemediationSettings, world: &World, case: &Case) -> Verdict {
     let (marks, claim) = (&settings.marks, &case.claim);
     let hold = |reason, cause| Verdict::Hold { reason, cause };
+    if let Some((key, uid)) = marks::other_remediator(claim) {
+        return hold("OtherRemediator", format!("another remediator has it: {key} is {uid:?}"));
+    }
     // A mark that no longer holds comes off whatever else is wrong, since that only withdraws consent.
     let unmark_or = |cause: &str, otherwise| {
         if marks.is_marked(claim) { Verdict::Unmark(cause.to_owned()) } else { otherwise }
@@ -78,10 +85,11 @@ pub fn decide(settings: &RemediationSettings, world: &World, case: &Case) -> Ver
         Err(cause) => return unmark_or(cause, Verdict::NotLocal(cause)),
     };
     let node = home.name_any();
-    let Some(outage) = Outage::of(home) else {
+    let Some(outage) = world.history.outage(home) else {
         return unmark_or(&format!("{node} is ready again"), Verdict::Healthy);
     };
-    let Some(fencing) = outage.fencing(&world.fencings) else {
+    let marked = marks.outage_on(claim, &node);
+    let Some(fencing) = outage.fencing(&world.fencings, marked) else {
         let earlier = world.fencings.iter().find(|it| it.node == node).map(|it| {
             format!(
                 ": {} is older than its Ready condition; delete it, to have the node fenced anew",
@@ -101,8 +109,10 @@ pub fn decide(settings: &RemediationSettings, world: &World, case: &Case) -> Ver
         return hold("TooManyUnhealthyNodes", cause);
     }
     let mark = Mark { node: node.clone(), outage: outage.id(fencing) };
-    if !marks.has(claim, &mark) {
-        return Verdict::Mark(mark);
+    match marked {
+        Some(id) if id == mark.outage => {}
+        Some(id) if outage.has_id(id, fencing) => return Verdict::Renew(mark),
+        _ => return Verdict::Mark(mark),
     }
     if !marks.has_consent(claim) {
         return hold(

@@ -3,12 +3,12 @@
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::{ListParams, Patch};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::base::settings::{Setting, Settings, Sources};
 use crate::controller::keys::Key;
-use crate::k8s::names::DnsLabel;
-use crate::k8s::request::{Failure, patch_params, send};
-use crate::settings::{Setting, Settings, Sources};
+use crate::k8s::client::names::DnsLabel;
+use crate::k8s::client::request::{Failure, patch_params, send};
 
 const NAMESPACES: Setting = Setting::value(
     "remediate-namespaces",
@@ -27,6 +27,8 @@ const CONSENT: Setting = Setting::value(
 
 /// Beside the stuck mark: the outage that it, and any consent that follows, is for.
 pub const OUTAGE_ANNOTATION: &str = "storage.simplyblock.io/stuck-in-outage";
+/// Other remediators sign their marks with an annotation of this name. We never write it.
+const REMEDIATOR_UID: &str = "remediator-uid";
 
 /// Where our marks are, and what they are called.
 #[derive(Debug)]
@@ -64,14 +66,16 @@ impl Marks {
         [&self.stuck_key, OUTAGE_ANNOTATION, &self.consent_key]
     }
 
-    /// Whether the claim has a mark, or a part of one.
+    /// Whether the claim has a mark of ours, or a part of one.
     pub fn is_marked(&self, claim: &PersistentVolumeClaim) -> bool {
-        [&*self.stuck_key, OUTAGE_ANNOTATION].iter().any(|key| annotation(claim, key).is_some())
+        let keys = [&*self.stuck_key, OUTAGE_ANNOTATION];
+        keys.iter().any(|key| annotation(claim, key).is_some()) && other_remediator(claim).is_none()
     }
 
-    pub fn has(&self, claim: &PersistentVolumeClaim, mark: &Mark) -> bool {
-        annotation(claim, &self.stuck_key) == Some(&mark.node)
-            && annotation(claim, OUTAGE_ANNOTATION) == Some(&mark.outage)
+    /// The outage for which the claim is marked as stuck on `node`.
+    pub fn outage_on<'a>(&self, claim: &'a PersistentVolumeClaim, node: &str) -> Option<&'a str> {
+        annotation(claim, OUTAGE_ANNOTATION)
+            .filter(|_| annotation(claim, &self.stuck_key) == Some(node))
     }
 
     pub fn has_consent(&self, claim: &PersistentVolumeClaim) -> bool {
@@ -87,16 +91,12 @@ impl Marks {
         claim: &PersistentVolumeClaim,
         mark: Option<&Mark>,
     ) -> Result<(), Failure> {
-        let patch = Patch::Merge(json!({"metadata": {
-            "resourceVersion": claim.resource_version(),
-            "annotations": {
-                &self.stuck_key: mark.map(|mark| &mark.node),
-                OUTAGE_ANNOTATION: mark.map(|mark| &mark.outage),
-                &self.consent_key: null,
-            },
-        }}));
-        let claims = claims(client, &claim.namespace().unwrap_or_default());
-        send(claims.patch(&claim.name_any(), &patch_params(), &patch)).await.map(drop)
+        let annotations = json!({
+            &self.stuck_key: mark.map(|mark| &mark.node),
+            OUTAGE_ANNOTATION: mark.map(|mark| &mark.outage),
+            &self.consent_key: null,
+        });
+        annotate(client, claim, annotations).await
     }
 
     /// The marked claims: all, or those that are stuck on `node`.
@@ -114,6 +114,31 @@ impl Marks {
         });
         Ok(found)
     }
+}
+
+/// Gives a mark its outage's present id, if the claim is still as it was read.
+pub async fn renew(
+    client: &Client,
+    claim: &PersistentVolumeClaim,
+    mark: &Mark,
+) -> Result<(), Failure> {
+    annotate(client, claim, json!({OUTAGE_ANNOTATION: mark.outage})).await
+}
+
+async fn annotate(
+    client: &Client,
+    claim: &PersistentVolumeClaim,
+    annotations: Value,
+) -> Result<(), Failure> {
+    let metadata = json!({"resourceVersion": claim.resource_version(), "annotations": annotations});
+    let patch = Patch::Merge(json!({"metadata": metadata}));
+    let claims = claims(client, &claim.namespace().unwrap_or_default());
+    send(claims.patch(&claim.name_any(), &patch_params(), &patch)).await.map(drop)
+}
+
+/// The key and value by which another remediator has made the claim its own.
+pub fn other_remediator(claim: &PersistentVolumeClaim) -> Option<(&String, &String)> {
+    claim.annotations().iter().find(|(key, _)| key.rsplit('/').next() == Some(REMEDIATOR_UID))
 }
 
 fn annotation<'a>(claim: &'a PersistentVolumeClaim, key: &str) -> Option<&'a str> {

@@ -6,6 +6,7 @@
 mod act;
 mod decide;
 mod fencing;
+mod history;
 mod locality;
 pub mod marks;
 mod observe;
@@ -19,13 +20,15 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
+use self::history::History;
 use self::marks::Marks;
 use self::scan::Scan;
-use super::Term;
-use super::reporter::News;
-use crate::k8s::request::Retry;
-use crate::settings::{Setting, Settings, Sources};
+use super::Leadership;
+use super::reporter::RepeatFilter;
+use crate::base::settings::{Setting, Settings, Sources};
+use crate::k8s::client::request::Retry;
 
 const DRY_RUN: Setting = Setting::switch(
     "dry-run",
@@ -59,7 +62,7 @@ impl Settings for RemediationSettings {
     }
 }
 
-pub(super) async fn run(term: &Term<'_>, settings: &RemediationSettings) -> Infallible {
+pub(super) async fn run(leadership: &Leadership<'_>, settings: &RemediationSettings) -> Infallible {
     let namespaces = settings.marks.namespaces.join(", ");
     if namespaces.is_empty() {
         tracing::info!("remediation is off: --remediate-namespaces is not set");
@@ -68,21 +71,24 @@ pub(super) async fn run(term: &Term<'_>, settings: &RemediationSettings) -> Infa
     tracing::info!(dry_run = settings.is_dry_run, "remediating the local claims in {namespaces}");
     let changed = Notify::new();
     let scans = async {
-        let (what, mut retry, mut news) = ("finish a scan", Retry::default(), News::default());
+        let (what, mut retry, mut repeats) =
+            ("finish a scan", Retry::default(), RepeatFilter::default());
+        let mut history = History::default();
         loop {
             sleep(SCAN_GAP).await;
-            let rest = match Scan::new(term, settings, &mut news).run().await {
+            let scan = Scan::new(leadership, settings, &mut repeats, &mut history);
+            let rest = match scan.run().instrument(tracing::info_span!("scan")).await {
                 Ok(()) => {
                     retry.succeeded(what);
-                    term.rescan_interval
+                    leadership.rescan_interval
                 }
-                Err(failure) => retry.failed(what, failure).min(term.rescan_interval),
+                Err(failure) => retry.failed(what, failure).min(leadership.rescan_interval),
             };
             let _ = timeout(rest, changed.notified()).await;
         }
     };
     tokio::select! {
-        never = triggers::run(term.connection, &settings.marks, &changed) => never,
+        never = triggers::run(leadership.connection, &settings.marks, &changed) => never,
         never = scans => never,
     }
 }

@@ -6,10 +6,11 @@ use kube::{Api, ResourceExt};
 
 use super::decide::{Case, World};
 use super::fencing::Fencing;
+use super::history::History;
 use super::marks::claims;
-use crate::k8s::connection::Connection;
-use crate::k8s::request::{Failure, send};
-use crate::k8s::watch::Watchable;
+use crate::k8s::client::connection::Connection;
+use crate::k8s::client::request::{Failure, send};
+use crate::k8s::client::watch::Watchable;
 
 /// One of medik8s's custom resources.
 pub struct Kind {
@@ -48,7 +49,7 @@ pub fn pods(connection: &Connection, namespace: &str) -> Api<Pod> {
 }
 
 /// The Nodes come last, so that a recovery is seen as late as can be.
-pub async fn world(connection: &Connection) -> Result<World, Failure> {
+pub async fn world(connection: &Connection, history: &mut History) -> Result<World, Failure> {
     let mut missing = Vec::new();
     for kind in [HEALTH_CHECKS, TEMPLATES] {
         if kind.list(connection).await?.is_empty() {
@@ -56,7 +57,8 @@ pub async fn world(connection: &Connection) -> Result<World, Failure> {
         }
     }
     let fencings = FENCINGS.list(connection).await?.iter().filter_map(Fencing::decode).collect();
-    Ok(World { nodes: list(connection.all()).await?, fencings, missing })
+    let nodes = history.list_nodes(&connection.all()).await?;
+    Ok(World { nodes, history: history.clone(), fencings, missing })
 }
 
 /// Reads one claim's case again, or `None` if that very claim is gone.

@@ -6,17 +6,19 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
 use kube::{Resource, ResourceExt};
 
 use super::decide::{Case, Verdict, World, decide};
+use super::history::History;
 use super::marks::{claims, full_name};
 use super::{RemediationSettings, act, observe};
-use crate::controller::reporter::News;
-use crate::controller::{Term, leader};
-use crate::k8s::events::Note;
-use crate::k8s::request::Failure;
+use crate::controller::reporter::RepeatFilter;
+use crate::controller::{Leadership, leader};
+use crate::k8s::client::request::Failure;
+use crate::k8s::publish::events::Note;
 
 pub(super) struct Scan<'a> {
-    term: &'a Term<'a>,
+    leadership: &'a Leadership<'a>,
     settings: &'a RemediationSettings,
-    news: &'a mut News,
+    repeats: &'a mut RepeatFilter,
+    history: &'a mut History,
     /// By name. They are listed once a claim needs them.
     volumes: Option<HashMap<String, PersistentVolume>>,
     states: BTreeMap<&'static str, u32>,
@@ -24,15 +26,28 @@ pub(super) struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(term: &'a Term<'a>, settings: &'a RemediationSettings, news: &'a mut News) -> Self {
-        Self { term, settings, news, volumes: None, states: BTreeMap::new(), failures: Vec::new() }
+    pub fn new(
+        leadership: &'a Leadership<'a>,
+        settings: &'a RemediationSettings,
+        repeats: &'a mut RepeatFilter,
+        history: &'a mut History,
+    ) -> Self {
+        Self {
+            leadership,
+            settings,
+            repeats,
+            history,
+            volumes: None,
+            states: BTreeMap::new(),
+            failures: Vec::new(),
+        }
     }
 
     /// Fails if anything was left out. One namespace or claim that fails does not hold up the others.
     pub async fn run(mut self) -> Result<(), Failure> {
-        let (term, settings) = (self.term, self.settings);
-        let (controller, mut lack) = (leader::lease_reference(term.connection), None);
-        match observe::world(term.connection).await {
+        let (leadership, settings) = (self.leadership, self.settings);
+        let (controller, mut lack) = (leader::lease_reference(leadership.connection), None);
+        match observe::world(leadership.connection, self.history).await {
             Err(failure) => self.fail("the cluster", failure),
             Ok(world) => {
                 lack = world.lack();
@@ -59,9 +74,9 @@ impl<'a> Scan<'a> {
         if let Some(gap) = &gap {
             self.say(controller, Note::warning("ScanIncomplete", gap.clone())).await;
         }
-        term.board.set_health("remediation", gap.or(lack).map_or(Ok(()), Err));
-        term.board.post(|findings| findings.claims = self.states);
-        self.news.end_pass();
+        leadership.status.set_health("remediation", gap.or(lack).map_or(Ok(()), Err));
+        leadership.status.post(|findings| findings.claims = self.states);
+        self.repeats.end_pass();
         self.failures.into_iter().next().map_or(Ok(()), Err)
     }
 
@@ -70,7 +85,7 @@ impl<'a> Scan<'a> {
     }
 
     async fn namespace(&mut self, world: &World, namespace: &str) -> Result<(), Failure> {
-        let connection = self.term.connection;
+        let connection = self.leadership.connection;
         let mut claims = observe::list(claims(&connection.client, namespace)).await?;
         if world.unhealthy_nodes() == 0 {
             claims.retain(|claim| self.settings.marks.is_marked(claim));
@@ -101,7 +116,7 @@ impl<'a> Scan<'a> {
             // Most claims are like this, so it is no Event.
             Verdict::NotLocal(cause) => {
                 let note = Note::normal("NotLocal", format!("claim {name} is left alone: {cause}"));
-                if self.news.is_new(&object, &note) {
+                if self.repeats.is_new(&object, &note) {
                     note.log();
                 }
                 return Ok(());
@@ -110,9 +125,11 @@ impl<'a> Scan<'a> {
                 (*reason, Note::normal(reason, format!("claim {name} waits: {cause}")))
             }
             _ if !self.settings.is_dry_run => {
-                return act::carry_out(self.term, self.settings, &case.claim, verdict).await;
+                let Self { leadership, settings, history, .. } = self;
+                return act::carry_out(leadership, settings, history, &case.claim, verdict).await;
             }
             Verdict::Mark(mark) => dry_run(format!("mark claim {name} as stuck on {}", mark.node)),
+            Verdict::Renew(_) => dry_run(format!("renew the mark of claim {name}")),
             Verdict::Unmark(cause) => dry_run(format!("unmark claim {name}: {cause}")),
             Verdict::DeleteClaim { .. } => dry_run(format!("delete claim {name} and its pods")),
             Verdict::DeletePods { .. } => dry_run(format!("delete the pods of claim {name}")),
@@ -123,8 +140,8 @@ impl<'a> Scan<'a> {
     }
 
     async fn say(&mut self, object: ObjectReference, note: Note) {
-        if self.news.is_new(&object, &note) {
-            self.term.reporter.announce(object, note).await;
+        if self.repeats.is_new(&object, &note) {
+            self.leadership.reporter.announce(object, note).await;
         }
     }
 }

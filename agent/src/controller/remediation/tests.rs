@@ -1,4 +1,4 @@
-//! Plays out random histories of a claim against the decision, and keeps the truth by itself.
+//! Plays out random stories of a claim against the decision, and keeps the truth by itself.
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::RemediationSettings;
 use super::decide::{Case, Verdict, World, decide};
 use super::fencing::Fencing;
+use super::history::History;
 use super::marks::{Mark, Marks, OUTAGE_ANNOTATION};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -22,15 +23,17 @@ fn object<T: DeserializeOwned>(value: Value) -> T {
 }
 
 /// `home` is alone in its zone, and the other's host name label is `home`.
-fn node(name: &str, is_ready: bool, since: i64) -> Node {
+fn node(name: &str, status: &str, since: i64) -> Node {
     let host = if name == "home" { "h" } else { "home" };
     let labels = json!({HOSTNAME: host, ZONE: host, "topology.lvms.io/node": host, "rack": "r"});
     let ready = json!({
         "type": "Ready",
-        "status": if is_ready { "True" } else { "Unknown" },
+        "status": status,
         "lastTransitionTime": Timestamp::from_second(since).unwrap(),
     });
-    object(json!({"metadata": {"name": name, "labels": labels}, "status": {"conditions": [ready]}}))
+    object(
+        json!({"metadata": {"name": name, "uid": name, "labels": labels}, "status": {"conditions": [ready]}}),
+    )
 }
 
 /// Volumes, and whether each is local to `home`.
@@ -71,20 +74,26 @@ fn volumes() -> Vec<(PersistentVolume, bool)> {
 enum Happening {
     /// The claim's Node fails, or recovers.
     Flip,
+    /// Its Ready condition goes from `False` to `Unknown`, or back.
+    Waver,
     FlipOther,
+    /// The controller starts again, and knows only what the objects say.
+    Restart,
     StartFencing,
     CompleteFencing,
     EndFencing,
     Consent(&'static str),
     FlipPrerequisite,
-    /// The controller looks. It misses all that happens in between, as if it were down.
+    /// The controller looks.
     Scan,
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
     prop_oneof![
         3 => Just(Happening::Flip),
+        3 => Just(Happening::Waver),
         1 => Just(Happening::FlipOther),
+        1 => Just(Happening::Restart),
         4 => Just(Happening::StartFencing),
         4 => Just(Happening::CompleteFencing),
         1 => Just(Happening::EndFencing),
@@ -106,16 +115,19 @@ struct Truth {
     has_consented: bool,
 }
 
-struct History {
+struct Story {
     settings: RemediationSettings,
     world: World,
     case: Case,
     truth: Truth,
+    status: &'static str,
     is_other_down: bool,
+    /// From a restart to the first scan, the controller sees nothing.
+    is_watching: bool,
     clock: i64,
 }
 
-impl History {
+impl Story {
     fn new(volume: PersistentVolume) -> Self {
         let marks =
             Marks { namespaces: vec![], stuck_key: "stuck".into(), consent_key: "consent".into() };
@@ -124,13 +136,15 @@ impl History {
         let pod = object(
             json!({"metadata": {"name": "db"}, "spec": {"nodeName": "home", "containers": []}}),
         );
-        let nodes = vec![node("home", true, 0), node("other", true, 0)];
+        let nodes = vec![node("home", "True", 0), node("other", "True", 0)];
         Self {
             settings: RemediationSettings { marks, budget: 1, is_dry_run: false },
-            world: World { nodes, fencings: vec![], missing: vec![] },
+            world: World { nodes, history: History::default(), fencings: vec![], missing: vec![] },
             case: Case { claim, volume: Some(volume), pods: vec![pod] },
             truth: Truth::default(),
+            status: "True",
             is_other_down: false,
+            is_watching: true,
             clock: 0,
         }
     }
@@ -143,11 +157,19 @@ impl History {
         match happening {
             Happening::Flip => {
                 *truth = Truth { is_down: !truth.is_down, ..Truth::default() };
-                world.nodes[0] = node("home", !truth.is_down, self.clock);
+                let status = if truth.is_down { "False" } else { "True" };
+                self.set_status(status);
             }
+            Happening::Waver => match self.status {
+                "False" => self.set_status("Unknown"),
+                "Unknown" => self.set_status("False"),
+                _ => {}
+            },
+            Happening::Restart => (world.history, self.is_watching) = (History::default(), false),
             Happening::FlipOther => {
                 self.is_other_down ^= true;
-                world.nodes[1] = node("other", !self.is_other_down, self.clock);
+                let status = if self.is_other_down { "Unknown" } else { "True" };
+                world.nodes[1] = node("other", status, self.clock);
             }
             Happening::StartFencing => {
                 truth.fencings.push(self.clock.to_string());
@@ -181,9 +203,22 @@ impl History {
         false
     }
 
+    fn set_status(&mut self, status: &'static str) {
+        self.status = status;
+        self.world.nodes[0] = node("home", status, self.clock);
+        if self.is_watching {
+            self.world.history.follow(&self.world.nodes[0]);
+        }
+    }
+
     fn scan(&mut self) -> bool {
+        self.world.history.settle(&self.world.nodes);
+        self.is_watching = true;
         match decide(&self.settings, &self.world, &self.case) {
             Verdict::Mark(mark) => self.set_mark(Some(mark)),
+            Verdict::Renew(mark) => {
+                self.case.claim.annotations_mut().insert(OUTAGE_ANNOTATION.into(), mark.outage);
+            }
             Verdict::Unmark(_) => self.set_mark(None),
             Verdict::DeleteClaim { .. } => {
                 self.case.claim.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
@@ -220,12 +255,12 @@ proptest! {
         (volume, is_local) in prop_oneof![Just(volumes().remove(0)), proptest::sample::select(volumes())],
         happenings in proptest::collection::vec(happening(), 0..80),
     ) {
-        let mut history = History::new(volume);
+        let mut story = Story::new(volume);
         for happening in happenings {
-            if history.play(happening) {
-                let truth = &history.truth;
+            if story.play(happening) {
+                let truth = &story.truth;
                 prop_assert!(is_local && truth.is_down && truth.is_fenced && truth.has_consented, "{truth:?}");
-                prop_assert!(!history.is_other_down && history.world.missing.is_empty());
+                prop_assert!(!story.is_other_down && story.world.missing.is_empty());
             }
         }
     }
@@ -236,10 +271,29 @@ proptest! {
 fn the_handshake_deletes_exactly_the_local_claims() {
     use Happening::{CompleteFencing, Consent, Flip, Scan, StartFencing};
     for (volume, is_local) in volumes() {
-        let mut history = History::new(volume.clone());
+        let mut story = Story::new(volume.clone());
         let steps = [Flip, StartFencing, Scan, Consent("true"), Scan, CompleteFencing, Scan, Scan];
-        let deletes = steps.map(|happening| history.play(happening));
+        let deletes = steps.map(|happening| story.play(happening));
         let expected = [false, false, false, false, false, false, is_local, is_local];
         assert_eq!(deletes, expected, "{volume:?}");
+    }
+}
+
+#[test]
+fn an_outage_goes_on_while_the_node_is_known_never_to_have_been_ready() {
+    use Happening::{CompleteFencing, Consent, Flip, Restart, Scan, StartFencing, Waver};
+    for (meanwhile, is_deleted) in [
+        (&[Waver][..], true),
+        (&[Waver, Waver], true),
+        (&[Waver, Scan, Restart], true),
+        (&[Restart, Scan, Waver], true),
+        (&[Waver, Scan, Restart, Scan, Waver], true),
+        (&[Restart, Waver], false),
+        (&[Flip, Flip, Waver], false),
+    ] {
+        let mut story = Story::new(volumes().remove(0).0);
+        let steps = [&[Flip, StartFencing, Scan, Consent("true")], meanwhile, &[CompleteFencing]];
+        steps.concat().into_iter().for_each(|happening| _ = story.play(happening));
+        assert_eq!([Scan; 2].map(|scan| story.play(scan))[1], is_deleted, "{meanwhile:?}");
     }
 }

@@ -10,16 +10,17 @@ use kube::{Api, ResourceExt};
 use tokio::sync::Notify;
 
 use super::fencing::{Fencing, Outage};
-use super::marks::{Marks, claims};
+use super::marks::{Marks, claims, other_remediator};
 use super::observe::{FENCINGS, HEALTH_CHECKS, TEMPLATES, volume_name};
-use crate::k8s::connection::Connection;
-use crate::k8s::watch::{self, Watchable};
+use crate::k8s::client::connection::Connection;
+use crate::k8s::client::watch::{self, Watchable};
 
 pub async fn run(connection: &Connection, marks: &Marks, scan: &Notify) -> Infallible {
     let of_claim = |claim: &PersistentVolumeClaim| {
         let annotations = marks.keys().map(|key| claim.annotations().get(key).cloned());
         let is_deleted = claim.metadata.deletion_timestamp.is_some();
-        (claim.uid(), volume_name(claim).map(str::to_owned), annotations, is_deleted)
+        let is_foreign = other_remediator(claim).is_some();
+        (claim.uid(), volume_name(claim).map(str::to_owned), annotations, is_deleted, is_foreign)
     };
     let mut watches = vec![
         // A heartbeat changes none of this.

@@ -7,7 +7,7 @@ use anyhow::Context;
 use probes::capabilities::Report;
 use tracing::warn;
 
-use crate::files;
+use crate::base::files;
 
 /// Not our own labels' prefix: Node Feature Discovery would take them over, and undo an override.
 const FEATURE_PREFIX: &str = "feature.node.kubernetes.io/";

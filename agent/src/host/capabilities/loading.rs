@@ -8,7 +8,7 @@ use probes::Host;
 use probes::capabilities::Report;
 use probes::modules::{self, LoadFailures, Module, State};
 
-use crate::program;
+use crate::base::program;
 
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Strongest first, as modprobe reads them by default.
@@ -75,7 +75,7 @@ mod tests {
     use anyhow::bail;
 
     use super::*;
-    use crate::files::replace;
+    use crate::base::files::replace;
 
     fn host_with(folder: &str, installed: &str) -> (tempfile::TempDir, Host) {
         let root = tempfile::tempdir().unwrap();

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use probes::capabilities::Report;
 use tokio::sync::watch;
 
-use crate::metrics::{Scrape, Source};
+use crate::base::metrics::{Scrape, Source};
 
 pub struct CapabilityMetrics {
     reports: watch::Receiver<Option<Report>>,

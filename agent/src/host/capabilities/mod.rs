@@ -11,15 +11,16 @@ use std::time::Duration;
 pub use loading::{load_module, probe};
 use probes::capabilities::Report;
 use tokio::sync::watch;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use self::exports::Exports;
 use self::metrics::CapabilityMetrics;
-use crate::host::HostSettings;
-use crate::metrics::Metrics;
-use crate::settings::{Setting, Settings, Sources};
+use crate::base::folders::HostSettings;
+use crate::base::metrics::Metrics;
+use crate::base::settings::{Setting, Settings, Sources};
+use crate::base::tasks;
 
-const LOAD_MODULES: Setting =
+pub const LOAD_MODULES: Setting =
     Setting::switch("load-modules", "Load the kernel modules that a capability lacks");
 const PROBE_INTERVAL: Setting =
     Setting::value("probe-interval", "TIME", "Time between probes of the kernel").default("60");
@@ -88,17 +89,11 @@ pub fn start(
         exports.write(&report);
         report
     });
-    tokio::spawn(async move {
+    tasks::spawn("kernel probe", async move {
         loop {
             let round = round.clone();
-            match tokio::task::spawn_blocking(move || round()).await {
-                Ok(report) => {
-                    publish(&publisher, report);
-                    figures.note_probe();
-                }
-                Err(failure) if failure.is_cancelled() => return,
-                Err(failure) => error!(%failure, "the kernel probe failed"),
-            }
+            publish(&publisher, tasks::blocking(move || round()).await);
+            figures.note_probe();
             tokio::time::sleep(interval).await;
         }
     });
@@ -146,7 +141,7 @@ mod tests {
     fn only_changes_are_published_and_an_unreadable_nqn_is_kept() {
         let root = tempfile::tempdir().unwrap();
         let file = root.path().join("etc/nvme/hostnqn");
-        crate::files::replace(&file, b"nqn.2014-08.org.example:one\n", 0o644).unwrap();
+        crate::base::files::replace(&file, b"nqn.2014-08.org.example:one\n", 0o644).unwrap();
         let (publisher, mut reports) = watch::channel(None);
         let mut round = || {
             publish(&publisher, probe(&Host::new(root.path()), false));

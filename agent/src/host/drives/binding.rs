@@ -41,7 +41,7 @@ impl Drives {
         self.plan_bind(&self.controller(address)?, claim, options).map(drop)
     }
 
-    /// Hands a drive to SPDK, and returns its driver. Nothing is written if it is there already.
+    /// Hands a drive to SPDK, and returns its driver. One that is there already is left alone.
     pub fn bind_to_spdk(
         &self,
         address: PciAddress,
@@ -52,13 +52,17 @@ impl Drives {
         let lock = self.lock(&target)?;
         let controller = self.controller(address)?;
         let Some(choice) = self.plan_bind(&controller, claim, options)? else {
+            if claim == Claim::Forced {
+                self.remember_as_vetted(address);
+            }
             return Ok(controller.driver.unwrap_or_default());
         };
-        if claim == Claim::Chosen || controller.is_bound_to_kernel() {
+        if claim.depends_on_content() || controller.is_bound_to_kernel() {
             self.inspect_locked(&lock, address, claim)?;
         }
 
         let permit = self.admit(&lock, &target, claim, Access::Exclusive)?;
+        self.remember_as_vetted(address);
         let mode = Path::new(NO_IOMMU_MODE);
         let turn_mode_on = choice.without_iommu && self.host.read(mode)?.as_deref() != Some("Y");
         if turn_mode_on {
@@ -83,6 +87,15 @@ impl Drives {
     /// An idle drive that has another driver, or none, is lent to the kernel for the look.
     pub fn inspect(&self, address: PciAddress, claim: Claim) -> anyhow::Result<Controller> {
         self.inspect_locked(&self.lock(&Target::Controller(address))?, address, claim)
+    }
+
+    /// Before a bind, learns which drive has no driver at `address`. It may not be a slot's.
+    pub fn reveal_serial(&self, address: PciAddress) -> anyhow::Result<()> {
+        let controller = self.controller(address)?;
+        if controller.driver.is_none() && self.identity(&controller).serial.is_none() {
+            self.inspect(address, Claim::Forced)?;
+        }
+        Ok(())
     }
 
     /// The driver to move the drive to, unless it is bound as asked.
@@ -163,7 +176,7 @@ impl Drives {
         let look = || {
             self.check(&Target::Controller(address), claim)?;
             let controller = self.controller(address)?;
-            self.remember(&controller);
+            self.remember(&controller, claim.depends_on_content());
             Ok(controller)
         };
         if self.host.is_live() { self.with_kernel(lock, address, look) } else { look() }

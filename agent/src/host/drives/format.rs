@@ -82,7 +82,7 @@ impl Drives {
             ensure!(sector_size == SECTOR_SIZE, "its sectors are still {sector_size} bytes");
             Ok(controller)
         });
-        self.remember(&formatted.with_context(cannot)?);
+        self.remember(&formatted.with_context(cannot)?, false);
         tracing::info!(%address, "formatted a drive to 4 KiB sectors");
         Ok(())
     }

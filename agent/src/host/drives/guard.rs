@@ -9,10 +9,11 @@ use std::time::Duration;
 use anyhow::Context;
 use probes::block::{self, Access, Disk, Volume};
 use probes::nvme::{self, Controller};
-use probes::usage::Usage;
-use probes::{PciAddress, Unreadable, signatures};
+use probes::usage::{Usage, Verdict};
+use probes::{PciAddress, Unreadable};
 
-use super::{Drives, patiently};
+use super::ownership::{Denial, verdict};
+use super::{Change, Drives, Owner, patiently};
 
 /// Long enough for another look at the drive to end.
 const CLAIM_PATIENCE: Duration = Duration::from_millis(200);
@@ -31,6 +32,8 @@ pub enum Target {
 pub enum Claim {
     /// It is in the config, whatever is on it.
     Ours,
+    /// Our records have had it, though no slot has it now. What an SPDK wrote on it is ours.
+    Added,
     /// It is newly chosen, and must bear nobody else's signature or partitions.
     Chosen,
     /// It is newly chosen, by name and with `--force`.
@@ -42,10 +45,24 @@ pub enum Claim {
 pub enum Refusal {
     #[error("there is no {} {target}", target.kind())]
     Missing { target: Target },
+    #[error("the drive that is now {target} is in no slot of the config")]
+    InNoSlot { target: Target },
+    #[error(
+        "{target} is a slot's drive, which the config has at {configured_at}. \
+         Give --force to destroy its data"
+    )]
+    Moved { target: Target, configured_at: PciAddress },
+    #[error(
+        "{target} may be a slot's drive, and there is no valid config to tell. \
+         Mend the config, or give --force to destroy its data"
+    )]
+    InDoubt { target: Target },
     #[error("{target} is in use: {reason}")]
     InUse { target: Target, reason: String },
     #[error("cannot tell whether {target} is in use: {cause}")]
     CannotTell { target: Target, cause: Unreadable },
+    #[error("cannot tell what {target} holds: {cause}")]
+    ContentUnknown { target: Target, cause: Unreadable },
     #[error(
         "{target} holds someone else's data: {}. Name it and give --force to take it",
         findings.join(", ")
@@ -54,7 +71,7 @@ pub enum Refusal {
 }
 
 /// What the guard saw of a drive that it let pass.
-pub(super) struct Seen {
+pub(super) struct FoundDrive {
     pub controller: Option<Controller>,
     /// A controller's namespaces in order, or the disk that a block device is or lies on.
     pub disks: Vec<Disk>,
@@ -62,7 +79,7 @@ pub(super) struct Seen {
 
 /// Leave to change a drive. While it lasts, the kernel lets nobody mount or claim the drive.
 pub(super) struct Permit {
-    pub seen: Seen,
+    pub seen: FoundDrive,
     claimed: Vec<(String, File)>,
 }
 
@@ -72,6 +89,25 @@ pub(super) struct Lock {
 }
 
 impl Drives {
+    /// Our claim for `change` of a drive of `owner`'s, or the refusal.
+    pub fn claim(&self, target: &Target, owner: Owner, change: Change) -> Result<Claim, Refusal> {
+        let target = || target.clone();
+        // What hides its serial at the old address may be this drive's other port.
+        if let Owner::SlotElsewhere { configured_at } = owner
+            && !matches!(change, Change::Bind { .. } | Change::Start)
+            && let Some(port) =
+                nvme::controller(&self.host, configured_at).map_err(target().cannot_tell())?
+            && self.identity(&port).serial.is_none()
+        {
+            self.check(&Target::Controller(configured_at), Claim::Ours)?;
+        }
+        verdict(owner, change).map_err(|denial| match denial {
+            Denial::InNoSlot => Refusal::InNoSlot { target: target() },
+            Denial::InDoubt => Refusal::InDoubt { target: target() },
+            Denial::Moved { configured_at } => Refusal::Moved { target: target(), configured_at },
+        })
+    }
+
     /// The guard's verdict, with nothing changed.
     ///
     /// Signatures show only while the kernel's driver has the drive: see [`Drives::inspect`].
@@ -79,9 +115,9 @@ impl Drives {
         self.guard(target, claim).map(drop)
     }
 
-    /// What someone else left on `target`, each as a phrase.
-    pub fn foreign_data(&self, target: &Target) -> Result<Vec<String>, Refusal> {
-        self.foreign(target, &self.find(target)?)
+    /// The half of [`Drives::check`] that goes by content, for a drive that our own SPDK uses.
+    pub fn check_content(&self, target: &Target, claim: Claim) -> Result<(), Refusal> {
+        self.refuse_foreign(target, &self.find(target)?, claim)
     }
 
     /// Passes the guard, and claims the drive so that its verdict stays true.
@@ -112,7 +148,7 @@ impl Drives {
 
     /// Waits for the drive's lock. It is on the drive's own folder in sysfs, so it needs no file.
     pub(super) fn lock(&self, target: &Target) -> anyhow::Result<Lock> {
-        let Seen { controller, disks } = self.find(target)?;
+        let FoundDrive { controller, disks } = self.find(target)?;
         let namespace = disks.first().filter(|disk| disk.name.starts_with("nvme"));
         let address =
             namespace.and_then(|it| it.pci.first().copied()).or(controller.map(|it| it.pci));
@@ -130,49 +166,79 @@ impl Drives {
         found.ok_or(Refusal::Missing { target })
     }
 
-    fn guard(&self, target: &Target, claim: Claim) -> Result<Seen, Refusal> {
+    fn guard(&self, target: &Target, claim: Claim) -> Result<FoundDrive, Refusal> {
         let seen = self.find(target)?;
         let usage = Usage::read(&self.host).map_err(target.cannot_tell())?;
         let verdict = match &seen.controller {
             Some(controller) => usage.of_controller(controller),
             None => usage.of_block_device(&target.to_string()),
         };
-        if let Some(reason) = verdict.map_err(target.cannot_tell())? {
+        let verdict =
+            verdict.transpose().or_else(|| self.user_of_hidden_port(&usage, &seen).transpose());
+        if let Some(reason) = verdict.transpose().map_err(target.cannot_tell())? {
             return Err(Refusal::InUse { target: target.clone(), reason });
         }
-        if claim == Claim::Chosen {
-            let findings = self.foreign(target, &seen)?;
-            if !findings.is_empty() {
-                return Err(Refusal::Foreign { target: target.clone(), findings });
-            }
-        }
+        self.refuse_foreign(target, &seen, claim)?;
         Ok(seen)
     }
 
-    pub(super) fn find(&self, target: &Target) -> Result<Seen, Refusal> {
+    /// sysfs no longer ties a port that SPDK's driver has to the rest of its drive.
+    fn user_of_hidden_port(&self, usage: &Usage, seen: &FoundDrive) -> Verdict {
+        let all = nvme::controllers(&self.host)?;
+        let is_own = |it: &&Controller| {
+            seen.controller.as_ref().is_some_and(|own| own.pci == it.pci)
+                || seen.disks.iter().any(|disk| disk.pci.contains(&it.pci))
+        };
+        for own in all.iter().filter(is_own) {
+            let others = all.iter().filter(|it| it.pci != own.pci);
+            let hidden = others.filter(|it| it.serial.is_none() || own.serial.is_none());
+            for port in hidden.filter(|it| self.are_one_drive(own, it)) {
+                if let Some(reason) = usage.of_controller(port)? {
+                    return Ok(Some(format!("through its other port, {}, {reason}", port.pci)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn find(&self, target: &Target) -> Result<FoundDrive, Refusal> {
         match target {
             Target::Controller(address) => {
                 let controller = self.controller(*address)?;
                 let all = block::disks(&self.host).map_err(target.cannot_tell())?;
                 let disk_of = |name: &String| all.iter().find(|disk| disk.name == *name).cloned();
                 let disks = controller.namespaces.iter().filter_map(|it| disk_of(&it.name));
-                Ok(Seen { disks: disks.collect(), controller: Some(controller) })
+                Ok(FoundDrive { disks: disks.collect(), controller: Some(controller) })
             }
             Target::Block(name) => {
                 let disk = block::disk_of(&self.host, name).map_err(target.cannot_tell())?;
                 let disk = disk.ok_or_else(|| Refusal::Missing { target: target.clone() })?;
-                Ok(Seen { controller: None, disks: vec![disk] })
+                Ok(FoundDrive { controller: None, disks: vec![disk] })
             }
         }
     }
 
-    fn foreign(&self, target: &Target, seen: &Seen) -> Result<Vec<String>, Refusal> {
-        let mut findings = Vec::new();
-        for disk in &seen.disks {
-            let found = signatures::foreign(&self.host, disk, target.within(disk));
-            findings.extend(found.map_err(target.cannot_tell())?);
+    fn refuse_foreign(
+        &self,
+        target: &Target,
+        seen: &FoundDrive,
+        claim: Claim,
+    ) -> Result<(), Refusal> {
+        if !claim.depends_on_content() {
+            return Ok(());
         }
-        Ok(findings)
+        let findings = self.content_of(target, &seen.disks)?.foreign(claim);
+        if findings.is_empty() {
+            return Ok(());
+        }
+        Err(Refusal::Foreign { target: target.clone(), findings })
+    }
+}
+
+impl Claim {
+    /// Whether what is on the drive can stand in its way.
+    pub(super) fn depends_on_content(self) -> bool {
+        matches!(self, Self::Added | Self::Chosen)
     }
 }
 
@@ -208,7 +274,7 @@ impl Target {
         }
     }
 
-    fn cannot_tell(&self) -> impl FnOnce(Unreadable) -> Refusal {
+    pub(super) fn cannot_tell(&self) -> impl FnOnce(Unreadable) -> Refusal {
         |cause| Refusal::CannotTell { target: self.clone(), cause }
     }
 }

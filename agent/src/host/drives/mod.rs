@@ -1,33 +1,35 @@
-//! Changes to drives and hugepages. Every function here blocks.
+//! Changes to drives. Every function here blocks.
 //!
 //! Each operation takes the drive's lock, passes the guard right before it
 //! changes anything, and reads the result back.
 
 mod binding;
+mod content;
 mod driver;
 mod format;
 mod guard;
-pub mod hugepages;
 mod identity;
 mod ioctl;
 mod layout;
+mod libblkid;
+mod ownership;
 mod partition;
 mod split;
 mod wipe;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use probes::Host;
 
-pub use driver::{BindOptions, SpdkDriver};
+pub use driver::{BindOptions, Obstacle, SpdkDriver, bind_obstacle};
 pub use guard::{Claim, Refusal, Target};
 pub use identity::Identity;
 pub use layout::Layout;
+pub use ownership::{Change, Owner, OwnershipFacts, Placement};
 
-use crate::host::HostSettings;
+use crate::base::folders::HostSettings;
+use crate::host::prepare::set;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -38,20 +40,15 @@ pub type Progress<'a> = &'a dyn Fn(&str);
 #[derive(Debug, Clone)]
 pub struct Drives {
     host: Host,
+    state_dir: PathBuf,
     run_dir: PathBuf,
 }
 
 impl Drives {
     pub fn new(settings: &HostSettings) -> Self {
-        Self { host: settings.host.clone(), run_dir: settings.run_dir.clone() }
+        let HostSettings { host, state_dir, run_dir } = settings.clone();
+        Self { host, state_dir, run_dir }
     }
-}
-
-/// Writes a line to a file of the kernel's, in the one call that sysfs needs.
-fn set(host: &Host, path: &Path, value: impl std::fmt::Display) -> anyhow::Result<()> {
-    let file = std::fs::File::options().write(true).truncate(true).open(host.path(path));
-    file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
-        .with_context(|| format!("cannot write \"{value}\" to {}", path.display()))
 }
 
 /// Repeats `attempt` until it succeeds. When patience runs out, its last error is the result.

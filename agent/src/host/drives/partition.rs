@@ -14,7 +14,6 @@ use uuid::Uuid;
 
 use super::guard::Permit;
 use super::layout::Planned;
-use super::wipe::erase;
 use super::{Claim, Drives, Layout, Target};
 
 const PARTITION_TYPE: Uuid = uuid::uuid!(SIMPLYBLOCK_TYPE);
@@ -51,7 +50,7 @@ impl Drives {
         let disk = permit.disk()?;
         let (node, sector) = (permit.node(disk)?, sector_of(disk)?);
         if !has_table(node, sector, planned) {
-            erase(disk, node, &|_| ())?;
+            self.erase(disk, node, &|_| ())?;
             write_gpt(node, sector, planned)
                 .with_context(|| format!("cannot write a GPT to {}", disk.name))?;
             ensure!(
@@ -60,6 +59,9 @@ impl Drives {
                 disk.name
             );
             tracing::info!(device = disk.name, partitions = planned.len(), "wrote a GPT");
+        }
+        for partition in read_gpt(node, sector)?.partitions().values() {
+            self.note_partition(partition.part_guid);
         }
         self.reread_partitions(disk, node)
     }

@@ -10,7 +10,7 @@ use probes::partitions::SIMPLYBLOCK_TYPE;
 
 use super::layout::GRAIN;
 use super::partition::{entry, read_gpt, sector_of};
-use super::wipe::{MARGIN, erase, zero};
+use super::wipe::{MARGIN, zero};
 use super::{Claim, Drives, Progress, Target, ioctl};
 
 const JOURNAL: &str = "sb_jm";
@@ -59,8 +59,10 @@ impl Drives {
             let partition = target.within(disk);
             let claimed = permit.node(partition)?;
             let offset = data.start - journal.start;
+            self.erase(partition, claimed, progress)?;
             zero(claimed, offset..offset + MARGIN)?;
-            erase(partition, claimed, progress)?;
+            self.note_partition(halves.journal.1.part_guid);
+            self.note_partition(halves.data.1.part_guid);
             progress(&format!("splitting {name}"));
             write(&node, &table, &halves).with_context(cannot)?;
             tracing::info!(device = name, journal_bytes, "split a partition");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -50,7 +51,7 @@ pub struct Slot {
 }
 
 /// Which of a slot's CPUs do what, as indexes into `l-cores`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Roles {
     pub app_thread_core: Vec<usize>,
     pub jm_cpu_core: Vec<usize>,
@@ -106,6 +107,10 @@ impl Config {
 
     pub fn drives(&self) -> impl Iterator<Item = &str> {
         self.slots.iter().flat_map(Slot::drives)
+    }
+
+    pub fn drives_by_slot(&self) -> Vec<Vec<String>> {
+        self.slots.iter().map(|slot| slot.drives().map(str::to_owned).collect()).collect()
     }
 
     pub fn block_entries(&self) -> impl Iterator<Item = &BlockEntry> {

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::persist::MAX_LVOL;
-use super::record::{Filters, Inputs, SizeRange};
-use crate::settings::{Parse, Setting, Settings, Sources};
+use super::size::size;
+use super::stamp::{Filters, Inputs, SizeRange};
+use crate::base::folders::shell_word;
+use crate::base::settings::{Parse, Setting, Settings, Sources};
 
 const MAX_LVOLS: Setting = Setting::value("max-lvol", "N", "Subsystems per slot, from 1 to 75")
     .env(&["MAX_SUBSYS_COUNT", "MAX_LVOL"]);
@@ -65,6 +67,40 @@ impl Settings for Option<Inputs> {
 }
 
 impl Inputs {
+    /// The flags that give them.
+    pub fn flags(&self) -> String {
+        fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
+            let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+            (!items.is_empty()).then(|| items.join(","))
+        }
+
+        let filters = &self.filters;
+        let bounds = |range: SizeRange| match range.below {
+            Some(below) => format!("{}-{below}", range.above),
+            None => range.above.to_string(),
+        };
+        let values = [
+            (MAX_LVOLS.name, list([self.max_lvol])),
+            (MAX_SIZE.name, (self.max_size > 0).then(|| format!("{}B", self.max_size))),
+            (SOCKETS_TO_USE.name, list(&self.sockets_to_use)),
+            (NODES_PER_SOCKET.name, list([self.nodes_per_socket])),
+            (PCI_ALLOWED.name, list(&filters.pci_allowed)),
+            (PCI_BLOCKED.name, list(&filters.pci_blocked)),
+            (DEVICE_MODEL.name, filters.device_model.clone()),
+            (SIZE_RANGE.name, filters.size_range.map(bounds)),
+            (NVME_DEVICES.name, list(&filters.nvme_devices)),
+            (BLK_NAMES.name, list(&filters.blk_names)),
+            (BLK_NAMES_EXCLUDE.name, list(&filters.blk_names_exclude)),
+            (BLK_SERIALS.name, list(&filters.blk_serials)),
+            (JM_PERCENT.name, list(filters.jm_percent)),
+        ];
+        let flag = |(name, value): (&str, Option<String>)| {
+            Some(format!("--{name} {}", shell_word(value?)))
+        };
+        let switch = filters.lblk.then(|| format!("--{}", LBLK.name));
+        Vec::from_iter(values.into_iter().filter_map(flag).chain(switch)).join(" ")
+    }
+
     /// Complains unless they were given.
     pub fn require(sources: &mut Sources) {
         if sources.find(&MAX_LVOLS).is_none() {
@@ -198,14 +234,6 @@ impl Parse for Option<SizeRange> {
         }
         Ok(Some(range))
     }
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    // The crate skips separators between digits, and would read "1 5G" as 15G.
-    let is_one_number =
-        text.split([' ', '_']).filter(|it| it.contains(char::is_numeric)).count() == 1;
-    let bytes = parse_size::parse_size(text.trim()).ok().filter(|_| is_one_number);
-    bytes.ok_or_else(|| "expected a size such as 500G, 1.5 TB or 64GiB".into())
 }
 
 #[cfg(test)]

@@ -5,10 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use probes::block::BlockDevice;
 
 use super::config::Slot;
-use super::record::{DEFAULT_OWNER, Identity, Record};
+use super::stamp::{ConfigStamp, DEFAULT_OWNER, RecordedDrive};
 use super::store::{Snapshot, Stored};
+use crate::host::drives::Placement;
 
 impl Stored {
+    /// The slots' NVMe drives, as they were configured.
+    pub fn placements(&self) -> Vec<Placement> {
+        let placement = |address: &String| {
+            let serial = self.identity(address).and_then(|identity| identity.serial.clone());
+            Some(Placement { address: address.parse().ok()?, serial })
+        };
+        self.config.slots.iter().flat_map(|slot| &slot.ssd_pcis).filter_map(placement).collect()
+    }
+
     /// Whether a slot has the drive at `address`. Another drive in its place does not count.
     pub fn has_drive(&self, address: &str, serial: Option<&str>) -> bool {
         let mut addresses = self.config.slots.iter().flat_map(|slot| &slot.ssd_pcis);
@@ -18,12 +28,7 @@ impl Stored {
         })
     }
 
-    /// Whether an lblk slot has `device`, which is one of `all`, or the disk that it lies on.
-    pub fn owns_block_device(&self, device: &BlockDevice, all: &[BlockDevice]) -> bool {
-        self.slot_of(device, all).is_some()
-    }
-
-    /// The slot by which we [own](Self::owns_block_device) `device`.
+    /// The lblk slot that has `device`, which is one of `all`, or the disk that it lies on.
     pub fn slot_of(&self, device: &BlockDevice, all: &[BlockDevice]) -> Option<&Slot> {
         // The namespaces of a controller share its serial, which then names none of them.
         let is_unique = |serial: &str| all.iter().filter(|it| it.serial == serial).count() == 1;
@@ -46,7 +51,7 @@ impl Stored {
         self.has_block_device(serial) || identities.any(|it| it.serial.as_deref() == Some(serial))
     }
 
-    pub fn identity(&self, drive: &str) -> Option<&Identity> {
+    pub fn identity(&self, drive: &str) -> Option<&RecordedDrive> {
         self.record.as_ref()?.drives.get(drive)
     }
 }
@@ -101,7 +106,7 @@ impl History {
 }
 
 impl Tenure {
-    fn of_record(Record { owner, drives, .. }: Record) -> Self {
+    fn of_record(ConfigStamp { owner, drives, .. }: ConfigStamp) -> Self {
         let serials = drives.into_iter().map(|(id, identity)| (id, identity.serial)).collect();
         Self { owner, serials, shared_disks: BTreeSet::new() }
     }

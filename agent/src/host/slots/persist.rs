@@ -1,6 +1,7 @@
 //! The control plane's edits of one slot.
 
 use anyhow::{Context, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -13,11 +14,12 @@ use super::validate::check_shape;
 pub const MAX_LVOL: u64 = 75;
 
 /// The body of `persist_node_config`. The first three fields select the slot.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct SlotEdit {
     pub numa_node: Option<Socket>,
     pub ssd_list: Option<Vec<String>>,
     pub lblk_serials: Option<Vec<String>>,
+    #[schemars(range(max = MAX_LVOL))]
     pub max_lvol: Option<u64>,
     pub huge_page_memory: Option<u64>,
     pub small_pool_count: Option<u64>,
@@ -27,6 +29,7 @@ pub struct SlotEdit {
     pub isolated: Option<Vec<Cpu>>,
     pub l_cores: Option<String>,
     pub distribution: Option<Roles>,
+    #[schemars(with = "Option<std::collections::BTreeMap<String, usize>>")]
     pub core_to_index: Option<Map<String, Value>>,
 }
 

@@ -9,15 +9,19 @@ use serde::Serialize;
 use super::config::{Config, Socket};
 use super::cpus::{self, Cpu};
 use super::sizing::hugepage_need;
+use super::stamp::Inputs;
 use super::store::{ReadError, Store};
 use super::survey::{DriveReport, DriveState, Problem, Survey};
-use crate::health::Finding;
-use crate::metrics::Scrape;
+use crate::base::health::Finding;
+use crate::base::metrics::Scrape;
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Report {
     pub problems: Vec<Problem>,
     pub owner: Option<String>,
+    /// What the config was planned with.
+    #[serde(skip)]
+    pub inputs: Option<Inputs>,
     /// The file's content, if that is valid.
     pub config: Option<Config>,
     pub drives: Vec<DriveReport>,
@@ -51,6 +55,7 @@ impl Report {
         match store.read() {
             Ok(stored) => {
                 self.owner = stored.record.as_ref().map(|record| record.owner.clone());
+                self.inputs = stored.record.as_ref().map(|record| record.inputs.clone());
                 self.config = Some(stored.config.clone());
                 let survey = Survey::for_config(host, &stored.config)?;
                 (self.problems, self.drives) = (survey.problems(&stored), survey.drives(&stored));

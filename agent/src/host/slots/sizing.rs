@@ -52,8 +52,13 @@ impl Slot {
         let mebibytes = 4.0 * cpus as f64 + 1.1 * pools + 22.0 * self.max_lvol as f64;
         self.huge_page_memory = (mebibytes * MIB + FIXED_HUGEPAGE_MEMORY) as u64;
 
-        let storage: f64 = self.block_entries().iter().map(|entry| entry.size as f64).sum();
+        let storage = self.storage_bytes() as f64;
         self.sys_memory = FIXED_SYSTEM_MEMORY + (SYSTEM_MEMORY_PER_BYTE * storage) as u64;
+    }
+
+    /// The size of its block devices. NVMe drives do not count: their size shapes no plan.
+    pub fn storage_bytes(&self) -> u128 {
+        self.block_entries().iter().map(|entry| u128::from(entry.size)).sum()
     }
 
     /// The bytes of hugepages that its SPDK gets.

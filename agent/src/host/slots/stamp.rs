@@ -10,21 +10,25 @@ use super::config::{Config, Socket};
 pub const VERSION: u64 = 1;
 /// The owner of a config for which none was named.
 pub const DEFAULT_OWNER: &str = "default";
+const DEFAULT_JM_PERCENT: u64 = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct ConfigStamp {
     pub version: u64,
     pub owner: String,
     pub inputs: Inputs,
     /// By PCI address, or in lblk mode by serial.
-    pub drives: BTreeMap<String, Identity>,
+    pub drives: BTreeMap<String, RecordedDrive>,
+    /// The drives of each slot, if there are several, for the day that the config is lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Vec<String>>,
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
 }
 
 /// What the kernel told of a drive. It tells none of this once SPDK's driver has the drive.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct RecordedDrive {
     pub serial: Option<String>,
     pub model: Option<String>,
     pub size: Option<u64>,
@@ -67,10 +71,16 @@ pub struct SizeRange {
     pub below: Option<u64>,
 }
 
-impl Record {
-    pub fn new(owner: &str, inputs: &Inputs, drives: BTreeMap<String, Identity>) -> Self {
+impl ConfigStamp {
+    pub fn new(owner: &str, inputs: &Inputs, drives: BTreeMap<String, RecordedDrive>) -> Self {
         let (owner, inputs) = (owner.to_owned(), inputs.clone());
-        Self { version: VERSION, owner, inputs, drives, unknown: Map::new() }
+        Self { version: VERSION, owner, inputs, drives, slots: Vec::new(), unknown: Map::new() }
+    }
+
+    /// Notes which slot of `config` has which drive.
+    pub fn placed_as(self, config: &Config) -> Self {
+        let slots = if config.slots.len() > 1 { config.drives_by_slot() } else { Vec::new() };
+        Self { slots, ..self }
     }
 
     /// False once another tool has planned the file anew, and left the record behind.
@@ -82,6 +92,33 @@ impl Record {
 }
 
 impl Inputs {
+    /// Those that name the slots and drives of a config that has no record.
+    pub fn of(config: &Config) -> Option<Self> {
+        let first = config.slots.first()?;
+        let keys = config.slot_keys();
+        let sockets = keys.iter().filter(|key| key.position == 0).map(|key| key.socket);
+        let drives = config.drives().map(str::to_owned);
+        let filters = match first.ssd_pcis.is_empty() {
+            true => Filters {
+                lblk: true,
+                blk_serials: drives.collect(),
+                jm_percent: Some(DEFAULT_JM_PERCENT),
+                ..Filters::default()
+            },
+            false => Filters {
+                pci_allowed: drives.map(|it| it.to_lowercase()).collect(),
+                ..Filters::default()
+            },
+        };
+        Some(Self {
+            max_lvol: first.max_lvol.max(1),
+            max_size: first.max_size,
+            sockets_to_use: sockets.collect(),
+            nodes_per_socket: if keys.iter().any(|key| key.position > 0) { 2 } else { 1 },
+            filters,
+        })
+    }
+
     /// The socket of each slot, in the slots' order.
     pub fn slot_sockets(&self) -> impl Iterator<Item = Socket> {
         let sockets = self.sockets_to_use.iter();

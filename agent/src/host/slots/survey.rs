@@ -10,8 +10,9 @@ use serde::Serialize;
 use super::config::{BlockEntry, Config};
 use super::cpus::{Cpu, allowed_cpus};
 use super::layout::Topology;
+use super::remedy::Remedy;
 use super::store::{ReadError, Stored};
-use super::validate::check_applicable;
+use super::validate::{MIN_BLOCK_DEVICES, check_applicable};
 
 /// The host's CPUs, and its drives of one kind or both.
 pub struct Survey {
@@ -36,6 +37,8 @@ pub struct DriveReport {
     pub driver: Option<String>,
     pub state: DriveState,
     pub problem: Option<String>,
+    #[serde(skip)]
+    remedy: Remedy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -52,23 +55,19 @@ pub struct Problem {
     /// One word in CamelCase.
     pub reason: &'static str,
     pub message: String,
-}
-
-impl From<&Cpus> for Topology {
-    fn from(cpus: &Cpus) -> Self {
-        Self { sockets: cpus.nodes.clone(), smt: cpus.has_smt() }
-    }
+    #[serde(skip)]
+    pub remedy: Remedy,
 }
 
 impl From<&ReadError> for Problem {
     fn from(error: &ReadError) -> Self {
-        let reason = match error {
-            ReadError::Absent(_) => "ConfigAbsent",
-            ReadError::Corrupt { .. } => "ConfigCorrupt",
-            ReadError::Edited { .. } => "ConfigEdited",
-            ReadError::Unreadable { .. } => "ConfigUnreadable",
+        let (reason, remedy) = match error {
+            ReadError::Absent(_) => ("ConfigAbsent", Remedy::MendFiles),
+            ReadError::Corrupt { .. } => ("ConfigCorrupt", Remedy::MendFiles),
+            ReadError::Edited { .. } => ("ConfigEdited", Remedy::AdoptEdit),
+            ReadError::Unreadable { .. } => ("ConfigUnreadable", Remedy::GainAccess),
         };
-        Self { reason, message: error.to_string() }
+        Self { reason, message: error.to_string(), remedy }
     }
 }
 
@@ -95,6 +94,26 @@ impl Survey {
 
     pub fn controller(&self, address: &str) -> Option<&Controller> {
         self.controllers.iter().find(|controller| address.parse() == Ok(controller.pci))
+    }
+
+    /// Where the drive is that `stored` has at `address`, if the kernel shows it elsewhere.
+    pub fn moved(&self, stored: &Stored, address: &str) -> Option<&Controller> {
+        let serial = stored.identity(address)?.serial.as_ref()?;
+        let is_it = |controller: &&Controller| controller.serial.as_ref() == Some(serial);
+        // What shows a drive that SPDK has may be its second port.
+        if self.controller(address).is_some_and(|it| is_it(&it) || it.is_bound_to_spdk()) {
+            return None;
+        }
+        self.controllers.iter().find(is_it)
+    }
+
+    /// Says so if `config` lists a drive twice, by two of its ports.
+    pub fn ports_of_one_drive(&self, config: &Config) -> Option<String> {
+        let ports = Vec::from_iter(config.drives().filter_map(|it| self.controller(it)));
+        ports.iter().find_map(|port| {
+            let other = ports.iter().find(|it| it.pci != port.pci && it.is_same_drive(port))?;
+            Some(format!("{} and {} are two ports of one drive", port.pci, other.pci))
+        })
     }
 
     /// The one device that `entry` stands for. Of several, it is none.
@@ -134,17 +153,38 @@ impl Survey {
 
     /// Everything that keeps the host from running `stored` as it is.
     pub fn problems(&self, stored: &Stored) -> Vec<Problem> {
-        let of_drive = |drive: DriveReport| {
+        let drives = self.drives(stored);
+        let of_drive = |drive: &DriveReport| {
             let reason = match drive.state {
                 DriveState::Present => "DriveInUse",
                 DriveState::Missing => "DriveMissing",
                 DriveState::Replaced => "DriveReplaced",
             };
-            Some(Problem { reason, message: drive.problem? })
+            let slot = &stored.config.slots[drive.slot];
+            let remaining = drives
+                .iter()
+                .filter(|it| it.slot == drive.slot && it.remedy != Remedy::GoWithoutDrive);
+            let least = if slot.ssd_pcis.is_empty() { MIN_BLOCK_DEVICES } else { 1 };
+            let remedy = match drive.remedy {
+                Remedy::GoWithoutDrive if remaining.count() < least => {
+                    Remedy::AddDrive(slot.socket)
+                }
+                remedy => remedy,
+            };
+            Some(Problem { reason, message: drive.problem.clone()?, remedy })
         };
-        let of_layout = check_applicable(&stored.config, &self.allowed_cpus)
-            .map_err(|error| Problem { reason: "LayoutInvalid", message: format!("{error:#}") });
-        self.drives(stored).into_iter().filter_map(of_drive).chain(of_layout.err()).collect()
+        let config = &stored.config;
+        let of_cpus = check_applicable(config, &self.allowed_cpus).err().map(|error| {
+            let is_cpuset = check_applicable(config, &self.cpus.online).is_ok();
+            (format!("{error:#}"), if is_cpuset { Remedy::WidenCpuset } else { Remedy::Replan })
+        });
+        let of_ports = self.ports_of_one_drive(config).map(|message| (message, Remedy::Replan));
+        let of_layout = (of_cpus.into_iter().chain(of_ports)).map(|(message, remedy)| Problem {
+            reason: "LayoutInvalid",
+            message,
+            remedy,
+        });
+        drives.iter().filter_map(of_drive).chain(of_layout).collect()
     }
 
     fn nvme_report(&self, stored: &Stored, slot: usize, address: &str) -> DriveReport {
@@ -157,15 +197,25 @@ impl Survey {
             (_, Some(other)) if Some(&other) != serial.as_ref() => {
                 (DriveState::Replaced, Some(format!("was replaced by {other}")))
             }
+            (Some(controller), _) if is_dead(controller) => {
+                (DriveState::Missing, Some("is dead".to_owned()))
+            }
             (Some(controller), _) => {
                 let mut namespaces = controller.namespaces.iter();
                 (DriveState::Present, namespaces.find_map(|it| self.taken_by_host(&it.name)))
             }
         };
+        let moved = self.moved(stored, address);
+        let is_newcomer =
+            |it: &Controller| it.serial.as_ref().is_some_and(|it| !stored.has_serial(it));
+        let remedy = match state {
+            DriveState::Present => Remedy::EndHostsUse,
+            _ if moved.is_some() => Remedy::FollowDrive,
+            DriveState::Replaced if found.is_some_and(is_newcomer) => Remedy::AcceptReplacement,
+            _ => Remedy::GoWithoutDrive,
+        };
         let problem = what.map(|what| {
             let known_as = serial.as_ref().map(|serial| format!(" ({serial})")).unwrap_or_default();
-            let mut others = self.controllers.iter().filter(|it| address.parse() != Ok(it.pci));
-            let moved = others.find(|it| serial.is_some() && it.serial == serial);
             let hint = moved.map(|it| format!(", and is now at {}", it.pci)).unwrap_or_default();
             format!("drive {address}{known_as} of slot {slot} {what}{hint}")
         });
@@ -178,15 +228,18 @@ impl Survey {
             driver: found.and_then(|it| it.driver.clone()),
             state,
             problem,
+            remedy,
         }
     }
 
     fn block_report(&self, slot: usize, entry: &BlockEntry) -> DriveReport {
         let found = self.block_device(entry);
-        let what = match (found, self.ambiguity(entry)) {
-            (Some(device), _) => self.taken_by_host(&device.name),
-            (None, Some(ambiguity)) => Some(format!("cannot be identified: {ambiguity}")),
-            (None, None) => Some("is missing".into()),
+        let (what, remedy) = match (found, self.ambiguity(entry)) {
+            (Some(device), _) => (self.taken_by_host(&device.name), Remedy::EndHostsUse),
+            (None, Some(ambiguity)) => {
+                (Some(format!("cannot be identified: {ambiguity}")), Remedy::DetachNamesake)
+            }
+            (None, None) => (Some("is missing".into()), Remedy::GoWithoutDrive),
         };
         let BlockEntry { serial, name, .. } = entry;
         DriveReport {
@@ -198,12 +251,21 @@ impl Survey {
             driver: None,
             state: if found.is_some() { DriveState::Present } else { DriveState::Missing },
             problem: what.map(|what| format!("drive {serial} (once {name}) of slot {slot} {what}")),
+            remedy,
         }
     }
 
     fn taken_by_host(&self, name: &str) -> Option<String> {
         Some(format!("is in use by the host: {}", self.kernel_usage.of(name)?))
     }
+}
+
+/// Whether the kernel has given up on it.
+pub fn is_dead(controller: &Controller) -> bool {
+    controller
+        .state
+        .as_deref()
+        .is_some_and(|state| state == "dead" || state.starts_with("deleting"))
 }
 
 impl DriveState {

@@ -68,7 +68,7 @@ fn is_pci_address(text: &str) -> bool {
     text.len() == PATTERN.len() && PATTERN.chars().zip(text.chars()).all(fits)
 }
 
-fn check_slot_cpus(slot: &Slot, allowed: &[Cpu]) -> anyhow::Result<()> {
+pub fn check_slot_cpus(slot: &Slot, allowed: &[Cpu]) -> anyhow::Result<()> {
     let (indexes, mapped): (Vec<_>, Vec<_>) =
         cpus::parse_l_cores(&slot.l_cores)?.into_iter().unzip();
     ensure!(BTreeSet::from_iter(&mapped).len() == mapped.len(), "l-cores lists a CPU twice");

@@ -10,9 +10,10 @@ use tracing::{info, warn};
 
 use super::report::Report;
 use super::store::Store;
-use crate::health::Finding;
-use crate::host::HostSettings;
-use crate::metrics::{Metrics, Scrape, Source};
+use crate::base::folders::HostSettings;
+use crate::base::health::Finding;
+use crate::base::metrics::{Metrics, Scrape, Source};
+use crate::base::tasks;
 
 const RESCAN_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long, a scan's last result is no longer news.
@@ -39,7 +40,7 @@ pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> watch::Receiv
         warn!(%error, "no hot-plug hints: drives are seen at the next rescan");
     }
     let (findings, receiver) = watch::channel(Finding::Unknown);
-    tokio::spawn(rescan(settings.clone(), hints, Publisher { latest, findings }));
+    tasks::spawn("config watch", rescan(settings.clone(), hints, Publisher { latest, findings }));
     receiver
 }
 

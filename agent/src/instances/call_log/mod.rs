@@ -1,23 +1,28 @@
 //! What became of an instance's calls: the one place that feeds the log, the metrics and `status`.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::time::{Duration, Instant, SystemTime};
+mod labels;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::Histogram;
 use spdk_client::Reply;
 
+pub use self::labels::label_for;
+use self::labels::{Existence, Methods};
+use crate::base::logging::Throttle;
+
 /// The buckets of simplyblock's proxy, in seconds.
 const CALL_BUCKETS: [f64; 15] =
     [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1., 2.5, 5., 7.5, 10., 30., 60., 120., 300.];
 const BODY_BUCKETS: [f64; 9] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.];
-const MAX_METHODS: usize = 128;
-const MAX_METHOD_LENGTH: usize = 64;
-const OTHER_METHOD: &str = "other";
 const FAILURES_KEPT: usize = 20;
-/// The same failure is logged as a warning at most this often.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+/// JSON-RPC's codes for an unknown method, and for a request that did not get as far as its method.
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_REQUEST: i32 = -32600;
+const PARSE_ERROR: i32 = -32700;
 
 /// How a request ended: a word from a fixed set.
 pub type Outcome = &'static str;
@@ -38,31 +43,25 @@ pub struct RecentFailure {
     pub failure: Failure,
     pub time: SystemTime,
     pub count: u64,
-    warned: Instant,
 }
 
-pub struct Record {
+pub struct CallLog {
     port: u16,
     pub(super) queue_time: Histogram,
     pub(super) body_time: Histogram,
     pub(super) shared: Counter,
     tally: Mutex<Tally>,
+    warnings: Throttle,
 }
 
 #[derive(Default)]
 pub(super) struct Tally {
     pub outcomes: BTreeMap<Outcome, u64>,
-    pub methods: HashMap<String, MethodTally>,
+    pub methods: Methods,
     recent: VecDeque<RecentFailure>,
 }
 
-pub(super) struct MethodTally {
-    pub response_time: Histogram,
-    /// By the three reasons that simplyblock's proxy knows.
-    pub failures: BTreeMap<&'static str, u64>,
-}
-
-impl Record {
+impl CallLog {
     pub fn new(port: u16) -> Self {
         let tally = Mutex::default();
         Self {
@@ -71,6 +70,7 @@ impl Record {
             body_time: Histogram::new(BODY_BUCKETS),
             shared: Counter::default(),
             tally,
+            warnings: Throttle::default(),
         }
     }
 
@@ -85,7 +85,11 @@ impl Record {
         self.shared.inc_by(reply.was_shared().into());
         self.queue_time.observe(queued.as_secs_f64());
         self.count(if code.is_none() { "ok" } else { "rpc_error" });
-        self.tally().with_method(method, |tally| tally.response_time.observe(took.as_secs_f64()));
+        let existence = match code {
+            Some(METHOD_NOT_FOUND | INVALID_REQUEST | PARSE_ERROR) => Existence::DoesNotExist,
+            _ => Existence::Exists,
+        };
+        self.tally().methods.tally(method, existence).response_time.observe(took.as_secs_f64());
     }
 
     /// Counts an outcome that needs no more words.
@@ -97,14 +101,16 @@ impl Record {
         self.count(failure.reason);
         let Failure { method, reason, detail, sent } = failure;
         if let (Some(method), Some(reason)) = (method, simplyblock_reason(reason)) {
-            self.tally()
-                .with_method(method, |tally| *tally.failures.entry(reason).or_default() += 1);
+            let methods = &mut self.tally().methods;
+            *methods.tally(method, Existence::Unanswered).failures.entry(reason).or_default() += 1;
         }
-        let (count, is_news) = self.tally().remember(failure);
-        if is_news {
-            tracing::warn!(port = self.port, method, reason, sent, count, "call failed: {detail}");
+        let (port, count) = (self.port, self.tally().remember(failure));
+        if let Some(suppressed) = self.warnings.admit(reason, method.as_deref().unwrap_or_default())
+        {
+            let suppressed = Some(suppressed).filter(|count| *count > 0);
+            tracing::warn!(port, method, reason, sent, count, suppressed, "call failed: {detail}");
         } else {
-            tracing::debug!(port = self.port, method, reason, sent, count, "call failed: {detail}");
+            tracing::debug!(port, method, reason, sent, count, "call failed: {detail}");
         }
     }
 
@@ -119,21 +125,9 @@ impl Record {
 }
 
 impl Tally {
-    fn with_method(&mut self, method: &str, change: impl FnOnce(&mut MethodTally)) {
-        if let Some(tally) = self.methods.get_mut(method) {
-            return change(tally);
-        }
-        let method = if self.methods.len() < MAX_METHODS { method } else { OTHER_METHOD };
-        let new = || MethodTally {
-            response_time: Histogram::new(CALL_BUCKETS),
-            failures: BTreeMap::new(),
-        };
-        change(self.methods.entry(method.to_owned()).or_insert_with(new));
-    }
-
     /// Folds like failures into one, so that a storm of them hides no other.
-    /// Returns their number, and whether a warning is due.
-    fn remember(&mut self, failure: &Failure) -> (u64, bool) {
+    /// Returns their number.
+    fn remember(&mut self, failure: &Failure) -> u64 {
         let is_like = |recent: &RecentFailure| {
             let Failure { method, reason, sent, .. } = &recent.failure;
             (method, reason, sent) == (&failure.method, &failure.reason, &failure.sent)
@@ -141,9 +135,6 @@ impl Tally {
         let earlier =
             self.recent.iter().position(is_like).and_then(|index| self.recent.remove(index));
         let count = earlier.as_ref().map_or(1, |earlier| earlier.count + 1);
-        let warned = earlier
-            .map(|earlier| earlier.warned)
-            .filter(|warned| warned.elapsed() < WARNING_INTERVAL);
         if self.recent.len() == FAILURES_KEPT {
             self.recent.pop_front();
         }
@@ -151,17 +142,9 @@ impl Tally {
             failure: failure.clone(),
             time: SystemTime::now(),
             count,
-            warned: warned.unwrap_or_else(Instant::now),
         });
-        (count, warned.is_none())
+        count
     }
-}
-
-/// A caller's method as we may show it: anything that is not a plain, short name is "other".
-pub fn label_for(method: &str) -> &str {
-    let is_plain =
-        method.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-    if is_plain && (1..=MAX_METHOD_LENGTH).contains(&method.len()) { method } else { OTHER_METHOD }
 }
 
 fn simplyblock_reason(reason: Outcome) -> Option<&'static str> {

@@ -9,7 +9,7 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Config, Resource};
 
 use super::names::DnsLabel;
-use crate::settings::{Setting, Settings, Sources};
+use crate::base::settings::{Setting, Settings, Sources};
 
 const KUBECONFIG: Setting = Setting::value(
     "kubeconfig",
@@ -44,7 +44,7 @@ pub struct Connection {
 }
 
 impl ConnectionSettings {
-    /// Like [`Self::open`], while the settings are being read. `None` comes with a complaint.
+    /// Like [`Self::open`], while the settings are being read. `None` comes with an error.
     pub fn open_or_complain(self, sources: &mut Sources) -> Option<Connection> {
         if sources.is_rehearsal() {
             return None;

@@ -2,7 +2,8 @@
 
 use sha1::{Digest, Sha1};
 
-use crate::settings::Parse;
+use crate::base::names::MAX_LABEL;
+pub use crate::base::names::{DnsLabel, NodeName, is_dns_label};
 
 /// The source of our Events, and the manager of our fields.
 pub const COMPONENT: &str = "spdk-agent";
@@ -31,8 +32,6 @@ pub const CONDITIONS: [&str; 3] = [SPDK_UNREACHABLE, CONFIG_INVALID, DNS_UNPUBLI
 /// The value of a [`managed_by_annotation`].
 pub const AUTO_DETECT: &str = "auto-detect";
 
-const MAX_LABEL: usize = 63;
-const MAX_NAME: usize = 253;
 const HASH_BYTES: usize = 6;
 
 pub fn capability_label(capability: &str) -> String {
@@ -59,37 +58,6 @@ pub fn label_value(node: &str) -> String {
     digest.iter().take(HASH_BYTES).fold(start + "-", |text, byte| format!("{text}{byte:02x}"))
 }
 
-pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_segment(text)
-}
-
-fn is_segment(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    !text.is_empty() && text.bytes().all(is_allowed) && text.trim_matches('-') == text
-}
-
-/// The name of a namespace, a Service or a host.
-#[derive(Clone)]
-pub struct DnsLabel(pub String);
-
-impl Parse for DnsLabel {
-    fn parse(text: &str) -> Result<Self, String> {
-        (is_dns_label(text.trim()).then(|| Self(text.trim().to_owned())))
-            .ok_or("expected up to 63 lowercase letters, digits and inner dashes".into())
-    }
-}
-
-/// The name of a Node. Unlike in DNS, a segment may be of any length.
-pub struct NodeName(pub String);
-
-impl Parse for NodeName {
-    fn parse(text: &str) -> Result<Self, String> {
-        let name = text.trim();
-        ((name.len() <= MAX_NAME && name.split('.').all(is_segment)).then(|| Self(name.to_owned())))
-            .ok_or("expected a Node's name: lowercase letters, digits, dashes and dots".into())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -100,14 +68,5 @@ mod tests {
         assert_eq!((one.len(), two.len()), (63, 63));
         assert_ne!(one, two);
         assert_eq!(label_value("worker-1.example.com"), "worker-1.example.com");
-    }
-
-    #[test]
-    fn a_node_name_cannot_smuggle_a_selector_or_a_path() {
-        for text in ["", "a,b=c", "../x", "Worker", "a..b", "-a"] {
-            assert!(NodeName::parse(text).is_err(), "{text}");
-        }
-        assert!(NodeName::parse(&"w".repeat(70)).is_ok());
-        assert!(DnsLabel::parse(&"w".repeat(64)).is_err());
     }
 }

@@ -7,17 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
 use super::connection::{Connection, ConnectionSettings};
-use super::names::{DnsLabel, NodeName};
-use crate::settings::{Setting, Settings, Sources};
-
-pub const NODE_NAME: Setting =
-    Setting::value("node-name", "NAME", "This worker's Node; it turns the Kubernetes features on")
-        .env(&["NODE_NAME"]);
-pub const HOSTNAME: Setting = Setting::value(
-    "hostname",
-    "NAME",
-    "This worker's name in cluster DNS; by default the Node's, up to its first dot",
-);
+use crate::base::names::NodeName;
+pub use crate::base::names::{NODE_NAME, first_segment, read_host};
+use crate::base::settings::{Settings, Sources};
 
 /// This worker in its cluster.
 #[derive(Clone)]
@@ -28,24 +20,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `None` without `--node-name`, or after a complaint.
+    /// `None` without `--node-name`, or after an error.
     pub fn read(sources: &mut Sources) -> Option<Self> {
         let (name, connection) = (sources.optional(&NODE_NAME), ConnectionSettings::read(sources));
         let NodeName(name) = name?;
         Some(Self { name, connection: connection.open_or_complain(sources)? })
     }
-}
-
-/// The `<host>` of `<host>.<service>`, if the settings give one. It may be too long for DNS.
-pub fn read_host(sources: &mut Sources) -> Option<String> {
-    let (chosen, node) = (sources.optional(&HOSTNAME), sources.optional(&NODE_NAME));
-    let derived = node.map(|NodeName(node)| first_segment(&node).to_owned());
-    chosen.map(|DnsLabel(host)| host).or(derived)
-}
-
-/// What the operator takes for a Node's host name. It neither shortens nor hashes it, so we must not.
-pub fn first_segment(name: &str) -> &str {
-    name.split_once('.').map_or(name, |(first, _)| first)
 }
 
 /// In the Node's own order, which puts its primary address first.

@@ -28,6 +28,8 @@ impl Failure {
     pub const NOT_FOUND: Option<u16> = Some(404);
     /// The object has changed since we saw it, or exists already.
     pub const CONFLICT: Option<u16> = Some(409);
+    /// The API server no longer has the versions that a watch asked for.
+    pub const GONE: Option<u16> = Some(410);
 
     pub fn new(message: impl Into<String>) -> Self {
         Self { code: None, message: message.into() }

@@ -9,9 +9,10 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, Patch, Preconditions};
 use serde_json::json;
 
-use super::request::{Failure, patch_params, send};
+use super::conditions;
 use super::slices::belongs_to;
-use super::{Worker, conditions, names};
+use crate::k8s::client::request::{Failure, patch_params, send};
+use crate::k8s::client::{Worker, names};
 
 /// Something of ours. An object's uid keeps us from deleting another that has taken its name.
 #[derive(Debug)]

@@ -8,11 +8,11 @@ use kube::api::Patch;
 use serde_json::json;
 
 use super::events::Note;
-use super::keeper::{Context, Keeper, Pass};
-use super::names::{CONFIG_INVALID, DNS_UNPUBLISHED, SPDK_UNREACHABLE};
-use super::request::{Failure, patch_params};
+use super::reconciler::{Context, Outcome, Reconciler};
 use super::view::View;
-use crate::health::Finding;
+use crate::base::health::Finding;
+use crate::k8s::client::names::{CONFIG_INVALID, DNS_UNPUBLISHED, SPDK_UNREACHABLE};
+use crate::k8s::client::request::{Failure, patch_params};
 
 /// A condition, and what it says while all is well.
 struct Kind {
@@ -83,17 +83,17 @@ fn note(old: Option<&NodeCondition>, new: &NodeCondition) -> Option<Note> {
     }
 }
 
-pub struct ConditionKeeper;
+pub struct ConditionReconciler;
 
-impl Keeper for ConditionKeeper {
+impl Reconciler for ConditionReconciler {
     const OBJECTS: &'static str = "conditions";
 
-    async fn pass(
+    async fn reconcile(
         &mut self,
         context: &Context<'_>,
         node: &Node,
         view: &View,
-    ) -> Result<Pass, Failure> {
+    ) -> Result<Outcome, Failure> {
         let reported = find(node, SPDK.name).filter(|condition| condition.status == "True");
         let spdk = view.spdk.finding(reported.and_then(|condition| condition.message.as_deref()));
         let (mut conditions, mut notes) = (Vec::new(), Vec::new());
@@ -105,7 +105,7 @@ impl Keeper for ConditionKeeper {
             }
         }
         if conditions.is_empty() {
-            return Ok(Pass::Idle);
+            return Ok(Outcome::Idle);
         }
         // A plain merge patch would erase the kubelet's conditions.
         let patch = Patch::Strategic(json!({
@@ -116,7 +116,7 @@ impl Keeper for ConditionKeeper {
         let request = nodes.patch_status(&context.worker.name, &params, &patch);
         context.write(Self::OBJECTS, request).await?;
         context.announce(node, notes);
-        Ok(Pass::Wrote)
+        Ok(Outcome::Wrote)
     }
 }
 

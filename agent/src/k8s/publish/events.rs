@@ -5,8 +5,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
 
-use super::names::COMPONENT;
-use super::request::{post_params, send};
+use crate::k8s::client::names::COMPONENT;
+use crate::k8s::client::request::{post_params, send};
 
 /// The API server takes Events about a Node in no other namespace.
 const CLUSTER_NAMESPACE: &str = "default";

@@ -10,13 +10,13 @@ use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::node::internal_addresses;
-use super::request::{Failure, post_params, send};
 use super::slices::{API_PORT_NAME, belongs_to};
-use super::{Worker, names};
+use crate::k8s::client::node::internal_addresses;
+use crate::k8s::client::request::{Failure, post_params, send};
+use crate::k8s::client::{Worker, names};
 
 /// One of our EndpointSlices.
-pub struct Record {
+pub struct PublishedSlice {
     pub service: String,
     pub host: String,
     pub is_node_api: bool,
@@ -46,7 +46,7 @@ pub async fn addresses(worker: &Worker) -> Result<Vec<IpAddr>, Failure> {
     Ok(internal_addresses(&node).collect())
 }
 
-pub async fn records(worker: &Worker) -> Result<Vec<Record>, Failure> {
+pub async fn records(worker: &Worker) -> Result<Vec<PublishedSlice>, Failure> {
     let params = ListParams::default().labels(&format!(
         "{}={}",
         names::NODE_LABEL,
@@ -57,7 +57,7 @@ pub async fn records(worker: &Worker) -> Result<Vec<Record>, Failure> {
         let endpoint = slice.endpoints.first()?;
         let is_ready =
             endpoint.conditions.as_ref().and_then(|conditions| conditions.ready) != Some(false);
-        Some(Record {
+        Some(PublishedSlice {
             service: slice.labels().get(names::SERVICE_LABEL)?.clone(),
             host: endpoint.hostname.clone()?,
             is_node_api: slice

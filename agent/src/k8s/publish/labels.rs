@@ -8,10 +8,10 @@ use kube::api::Patch;
 use serde_json::json;
 
 use super::events::Note;
-use super::keeper::{Context, Keeper, Pass};
-use super::names::{AUTO_DETECT, capability_label, managed_by_annotation};
-use super::request::{Failure, patch_params};
+use super::reconciler::{Context, Outcome, Reconciler};
 use super::view::View;
+use crate::k8s::client::names::{AUTO_DETECT, capability_label, managed_by_annotation};
+use crate::k8s::client::request::{Failure, patch_params};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Step {
@@ -31,21 +31,21 @@ fn step(node: &Node, label: &str, capable: bool) -> Step {
 }
 
 #[derive(Default)]
-pub struct LabelKeeper {
+pub struct LabelReconciler {
     /// The verdicts that an admin overrules, so that each is logged once.
     overruled: BTreeMap<String, bool>,
 }
 
-impl Keeper for LabelKeeper {
+impl Reconciler for LabelReconciler {
     const OBJECTS: &'static str = "labels";
 
-    async fn pass(
+    async fn reconcile(
         &mut self,
         context: &Context<'_>,
         node: &Node,
         view: &View,
-    ) -> Result<Pass, Failure> {
-        let Some(report) = &view.capabilities else { return Ok(Pass::Idle) };
+    ) -> Result<Outcome, Failure> {
+        let Some(report) = &view.capabilities else { return Ok(Outcome::Idle) };
         let kernel = report.kernel_release.as_deref().unwrap_or("unknown");
         let (mut labels, mut annotations, mut notes) = (BTreeMap::new(), BTreeMap::new(), vec![]);
         let logged = std::mem::take(&mut self.overruled);
@@ -73,7 +73,7 @@ impl Keeper for LabelKeeper {
             }
         }
         if labels.is_empty() {
-            return Ok(Pass::Idle);
+            return Ok(Outcome::Idle);
         }
         // With the version, an override made meanwhile gives a conflict and is not overwritten.
         let patch = Patch::Merge(json!({"metadata": {
@@ -84,7 +84,7 @@ impl Keeper for LabelKeeper {
         let (nodes, params) = (context.worker.connection.all::<Node>(), patch_params());
         context.write(Self::OBJECTS, nodes.patch(&context.worker.name, &params, &patch)).await?;
         context.announce(node, notes);
-        Ok(Pass::Wrote)
+        Ok(Outcome::Wrote)
     }
 }
 

@@ -12,22 +12,22 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::keeper::{Context, Keeper, Pass, has_metadata};
-use super::names::{self, HOST_NQN_ANNOTATION, OPS_ADDRESS_ANNOTATION};
-use super::node::{as_owner, internal_addresses};
-use super::request::{Failure, patch_params, post_params};
+use super::reconciler::{Context, Outcome, Reconciler, has_metadata};
 use super::view::View;
+use crate::k8s::client::names::{self, HOST_NQN_ANNOTATION, OPS_ADDRESS_ANNOTATION};
+use crate::k8s::client::node::{as_owner, internal_addresses};
+use crate::k8s::client::request::{Failure, patch_params, post_params};
 
 /// The kubelet's own figures.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 const DURATION_SECONDS: i32 = 40;
 
-pub struct LeaseKeeper {
+pub struct LeaseReconciler {
     ops_address: SocketAddr,
     next_renewal: Instant,
 }
 
-impl LeaseKeeper {
+impl LeaseReconciler {
     pub fn new(ops_address: SocketAddr) -> Self {
         Self { ops_address, next_renewal: Instant::now() }
     }
@@ -77,16 +77,16 @@ fn is_intact(found: &Lease, wanted: &Lease) -> bool {
     has_metadata(found, wanted) && terms(found) == terms(wanted)
 }
 
-impl Keeper for LeaseKeeper {
+impl Reconciler for LeaseReconciler {
     const OBJECTS: &'static str = "lease";
 
-    async fn pass(
+    async fn reconcile(
         &mut self,
         context: &Context<'_>,
         node: &Node,
         view: &View,
-    ) -> Result<Pass, Failure> {
-        let Some(found) = &view.lease else { return Ok(Pass::Idle) };
+    ) -> Result<Outcome, Failure> {
+        let Some(found) = &view.lease else { return Ok(Outcome::Idle) };
         let host_nqn = view.capabilities.as_ref().and_then(|report| report.host_nqn.as_deref());
         let wanted = self.wanted(node, host_nqn);
         let has_none = view
@@ -99,7 +99,7 @@ impl Keeper for LeaseKeeper {
         let leases = context.worker.connection.namespaced::<Lease>();
         match found {
             Some(found) if is_intact(found, &wanted) && !drops_nqn && !rest.is_zero() => {
-                return Ok(Pass::Due(rest));
+                return Ok(Outcome::Due(rest));
             }
             Some(found) => {
                 let mut patch = json!(wanted);
@@ -112,6 +112,6 @@ impl Keeper for LeaseKeeper {
             None => context.write(Self::OBJECTS, leases.create(&post_params(), &wanted)).await?,
         }
         self.next_renewal = Instant::now() + RENEWAL_INTERVAL;
-        Ok(Pass::Wrote)
+        Ok(Outcome::Wrote)
     }
 }

@@ -6,12 +6,12 @@ use std::fmt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::ConstCounter;
 
-use super::request::Failure;
-use crate::health::Finding;
-use crate::metrics::{Scrape, Source};
+use crate::base::health::Finding;
+use crate::base::metrics::{Scrape, Source};
+use crate::k8s::client::request::Failure;
 
 #[derive(Default)]
-pub struct Tally(Mutex<Figures>);
+pub struct ApiMetrics(Mutex<Figures>);
 
 #[derive(Default, Clone)]
 struct Figures {
@@ -20,7 +20,7 @@ struct Figures {
     dns: Finding,
 }
 
-impl Tally {
+impl ApiMetrics {
     pub fn count_write(&self, objects: &'static str, result: &Result<(), Failure>) {
         let outcome = match result.as_ref().map_err(|failure| failure.code) {
             Ok(()) => "ok",
@@ -40,7 +40,7 @@ impl Tally {
     }
 }
 
-impl Source for Tally {
+impl Source for ApiMetrics {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
         let Figures { writes, watches, dns } = self.0.lock().clone();
         scrape.family(

@@ -1,4 +1,4 @@
-//! Wires the watches and the rest of the agent to the keepers.
+//! Wires the watches and the rest of the agent to the reconcilers.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -18,21 +18,22 @@ use tokio::sync::mpsc;
 use tokio::sync::watch::Receiver;
 use tokio::time::timeout;
 
-use super::conditions::ConditionKeeper;
+use super::DnsSettings;
+use super::conditions::ConditionReconciler;
 use super::events::{Events, Note};
-use super::keeper::{Context, keep};
-use super::labels::LabelKeeper;
-use super::lease::LeaseKeeper;
-use super::metrics::Tally;
-use super::slices::SliceKeeper;
+use super::labels::LabelReconciler;
+use super::lease::LeaseReconciler;
+use super::metrics::ApiMetrics;
+use super::reconciler::{Context, run_reconciler};
+use super::slices::SliceReconciler;
 use super::spdk_health::SpdkHealth;
-use super::storage::{self, StorageCluster, StorageNode, StorageNodeSet};
 use super::view::{SharedView, View};
-use super::watch::{self, Watchable};
-use super::{DnsSettings, Worker, names};
-use crate::health::Finding;
+use crate::base::health::Finding;
+use crate::base::metrics::Metrics;
 use crate::instances::Instances;
-use crate::metrics::Metrics;
+use crate::k8s::client::watch::{self, Watchable};
+use crate::k8s::client::{Worker, names};
+use crate::k8s::resources::{self, StorageCluster, StorageNode, StorageNodeSet};
 
 const MAX_WAITING_EVENTS: usize = 64;
 /// An instance's connections can wedge and come free without a change of its health.
@@ -41,7 +42,7 @@ const INSTANCE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 type Job<'a> = BoxFuture<'a, Infallible>;
 
 /// What a storage worker publishes beyond its labels.
-pub struct StorageDuty {
+pub struct StorageState {
     pub instances: Instances,
     /// Whether the slot configuration fits the host.
     pub config: Receiver<Finding>,
@@ -49,26 +50,26 @@ pub struct StorageDuty {
     pub ops_address: SocketAddr,
 }
 
-pub struct Reconciler {
+pub struct Publisher {
     worker: Worker,
     capabilities: Receiver<Option<Report>>,
-    duty: Option<StorageDuty>,
-    tally: Arc<Tally>,
+    storage: Option<StorageState>,
+    metrics: Arc<ApiMetrics>,
     /// The ports of the instances that have been up.
     answered: Mutex<BTreeSet<u16>>,
 }
 
-impl Reconciler {
-    /// Without a `duty`, it keeps only the labels.
+impl Publisher {
+    /// Without a `storage`, it keeps only the labels.
     pub fn new(
         worker: Worker,
         capabilities: Receiver<Option<Report>>,
-        duty: Option<StorageDuty>,
+        storage: Option<StorageState>,
         metrics: &Metrics,
     ) -> Self {
-        let tally = Arc::new(Tally::default());
-        metrics.add(tally.clone());
-        Self { worker, capabilities, duty, tally, answered: Mutex::default() }
+        let own = Arc::new(ApiMetrics::default());
+        metrics.add(own.clone());
+        Self { worker, capabilities, storage, metrics: own, answered: Mutex::default() }
     }
 
     /// Works until it is dropped, which stops all of it and deletes nothing. It may then run again.
@@ -78,11 +79,11 @@ impl Reconciler {
         let (events, waiting_events) = mpsc::channel(MAX_WAITING_EVENTS);
         let context = &Context {
             worker: &self.worker,
-            tally: &self.tally,
+            metrics: &self.metrics,
             view: SharedView::default(),
             events,
         };
-        // The inputs come first, so that they are in the view before a keeper looks.
+        // The inputs come first, so that they are in the view before a reconciler looks.
         let mut jobs = vec![
             forward(context, self.capabilities.clone(), |view| &mut view.capabilities),
             mirror(context, "nodes", connection.all(), watch::named(name), |mut nodes| {
@@ -92,23 +93,27 @@ impl Reconciler {
                 }
                 context.view.set(|view| &mut view.node, node.map(Arc::new));
             }),
-            keep(LabelKeeper::default(), context).boxed(),
+            run_reconciler(LabelReconciler::default(), context).boxed(),
             record(Events::new(connection.client.clone(), name), waiting_events).boxed(),
         ];
-        if let Some(duty) = &self.duty {
-            jobs.extend(self.storage_jobs(duty, context));
+        if let Some(storage) = &self.storage {
+            jobs.extend(self.storage_jobs(storage, context));
         }
         select_all(jobs).await.0
     }
 
-    fn storage_jobs<'a>(&'a self, duty: &'a StorageDuty, context: &'a Context<'a>) -> Vec<Job<'a>> {
+    fn storage_jobs<'a>(
+        &'a self,
+        storage: &'a StorageState,
+        context: &'a Context<'a>,
+    ) -> Vec<Job<'a>> {
         let Worker { name, connection } = &self.worker;
         let own_slices = format!("{}={}", names::NODE_LABEL, names::label_value(name));
         let own_slices = Config::default().labels(&own_slices);
         let own_lease = watch::named(names::lease_name(name));
         vec![
-            forward(context, duty.config.clone(), |view| &mut view.config),
-            self.follow_instances(&duty.instances, &context.view).boxed(),
+            forward(context, storage.config.clone(), |view| &mut view.config),
+            self.follow_instances(&storage.instances, &context.view).boxed(),
             mirror(context, "endpointslices", connection.namespaced(), own_slices, |slices| {
                 context.view.set(|view| &mut view.slices, Some(slices));
             }),
@@ -124,17 +129,17 @@ impl Reconciler {
             custom(context, "StorageCluster", "storageclusters", StorageCluster::decode, |view| {
                 &mut view.storage.clusters
             }),
-            keep(SliceKeeper::new(&duty.dns), context).boxed(),
-            keep(LeaseKeeper::new(duty.ops_address), context).boxed(),
-            keep(ConditionKeeper, context).boxed(),
+            run_reconciler(SliceReconciler::new(&storage.dns), context).boxed(),
+            run_reconciler(LeaseReconciler::new(storage.ops_address), context).boxed(),
+            run_reconciler(ConditionReconciler, context).boxed(),
         ]
     }
 
     fn report_missing_node(&self) {
         let message = format!("there is no Node {}", self.worker.name);
         tracing::warn!("{message}; waiting for it");
-        if self.duty.is_some() {
-            self.tally.set_dns(Finding::Trouble { reason: "NoNode", message });
+        if self.storage.is_some() {
+            self.metrics.set_dns(Finding::Trouble { reason: "NoNode", message });
         }
     }
 
@@ -189,9 +194,9 @@ fn mirror<'a, K: Watchable>(
     selection: Config,
     publish: impl Fn(Vec<K>) + Send + 'a,
 ) -> Job<'a> {
-    context.tally.set_watch(resource, false);
+    context.metrics.set_watch(resource, false);
     Box::pin(watch::follow(resource, api, selection, move |read| {
-        context.tally.set_watch(resource, read.is_ok());
+        context.metrics.set_watch(resource, read.is_ok());
         if let Ok(objects) = read {
             publish(objects);
         }
@@ -206,9 +211,9 @@ fn custom<'a, T: PartialEq + 'a>(
     decode: fn(&DynamicObject, &str) -> Option<T>,
     field: fn(&mut View) -> &mut Option<Vec<T>>,
 ) -> Job<'a> {
-    context.tally.set_watch(plural, false);
-    Box::pin(storage::follow(&context.worker.connection, kind, plural, move |read| {
-        context.tally.set_watch(plural, read.is_ok());
+    context.metrics.set_watch(plural, false);
+    Box::pin(resources::follow(&context.worker.connection, kind, plural, move |read| {
+        context.metrics.set_watch(plural, read.is_ok());
         if let Ok(objects) = read {
             let decoded = objects.iter().filter_map(|object| decode(object, &context.worker.name));
             context.view.set(field, Some(decoded.collect()));

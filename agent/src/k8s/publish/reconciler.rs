@@ -8,20 +8,21 @@ use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::{Resource, ResourceExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
-use super::Worker;
 use super::events::Note;
-use super::metrics::Tally;
-use super::request::{Failure, Retry, send};
+use super::metrics::ApiMetrics;
 use super::view::{SharedView, View};
+use crate::k8s::client::Worker;
+use crate::k8s::client::request::{Failure, Retry, send};
 
 /// The pause after a write. It lets the watch catch up, and slows two agents that disagree.
 const SETTLE: Duration = Duration::from_millis(200);
 
-/// What the keepers share.
+/// What the reconcilers share.
 pub struct Context<'a> {
     pub worker: &'a Worker,
-    pub tally: &'a Tally,
+    pub metrics: &'a ApiMetrics,
     pub view: SharedView,
     /// Events are sent on the side, so that no repair waits for one.
     pub events: mpsc::Sender<(ObjectReference, Note)>,
@@ -35,7 +36,7 @@ impl Context<'_> {
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<(), Failure> {
         let result = send(request).await.map(drop);
-        self.tally.count_write(objects, &result);
+        self.metrics.count_write(objects, &result);
         result
     }
 
@@ -49,8 +50,8 @@ impl Context<'_> {
     }
 }
 
-/// How a keeper's pass ended.
-pub enum Pass {
+/// What came of reconciling once.
+pub enum Outcome {
     /// Nothing is to do until the view changes.
     Idle,
     /// Nothing is to do until the view changes or this time has passed.
@@ -58,36 +59,39 @@ pub enum Pass {
     Wrote,
 }
 
-pub trait Keeper {
+pub trait Reconciler {
     /// Its objects, as the log and the metrics call them.
     const OBJECTS: &'static str;
 
     /// Compares, and writes what differs.
-    async fn pass(
+    async fn reconcile(
         &mut self,
         context: &Context<'_>,
         node: &Node,
         view: &View,
-    ) -> Result<Pass, Failure>;
+    ) -> Result<Outcome, Failure>;
 }
 
-/// Makes a pass whenever the view changes, and after a failure.
-pub async fn keep<K: Keeper>(mut keeper: K, context: &Context<'_>) -> Infallible {
+/// Reconciles whenever the view changes, and after a failure.
+pub async fn run_reconciler<K: Reconciler>(mut reconciler: K, context: &Context<'_>) -> Infallible {
     let (what, mut retry) = (format!("publish the {}", K::OBJECTS), Retry::default());
     let mut views = context.view.subscribe();
     loop {
         let view = views.borrow_and_update().clone();
-        let pass = match &view.node {
-            Some(node) => keeper.pass(context, node, &view).await,
-            None => Ok(Pass::Idle),
+        let outcome = match &view.node {
+            Some(node) => {
+                let span = tracing::info_span!("reconcile", objects = K::OBJECTS);
+                reconciler.reconcile(context, node, &view).instrument(span).await
+            }
+            None => Ok(Outcome::Idle),
         };
-        if pass.is_ok() {
+        if outcome.is_ok() {
             retry.succeeded(&what);
         }
-        let wait = match pass {
-            Ok(Pass::Idle) => Duration::MAX,
-            Ok(Pass::Due(time)) => time,
-            Ok(Pass::Wrote) => {
+        let wait = match outcome {
+            Ok(Outcome::Idle) => Duration::MAX,
+            Ok(Outcome::Due(time)) => time,
+            Ok(Outcome::Wrote) => {
                 sleep(SETTLE).await;
                 continue;
             }
@@ -96,7 +100,7 @@ pub async fn keep<K: Keeper>(mut keeper: K, context: &Context<'_>) -> Infallible
                 retry.failed(&what, failure)
             }
         };
-        // Either way it is time for another pass.
+        // Either way it is time to reconcile again.
         let _ = timeout(wait, views.changed()).await;
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spdk_client::Link;
 
-use crate::health::Finding;
+use crate::base::health::Finding;
 use crate::instances::{Health, Instances, State};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum InstanceVerdict {
     Fine,
     /// We took it over and await its first answer, or it has just gone and may be back in a moment.
     Unsure,
@@ -20,7 +20,7 @@ enum Standing {
     },
 }
 
-impl Standing {
+impl InstanceVerdict {
     fn of(health: &Health, is_serving: bool, holds: bool, has_answered: bool) -> Self {
         let trouble = |reason, what| Self::Trouble { reason, what };
         match (health.state, &health.link) {
@@ -38,9 +38,9 @@ impl Standing {
     }
 }
 
-/// The standing of each instance.
+/// The verdict on each instance.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SpdkHealth(BTreeMap<u16, Standing>);
+pub struct SpdkHealth(BTreeMap<u16, InstanceVerdict>);
 
 impl SpdkHealth {
     /// `answered` gathers the ports of the instances that have been up.
@@ -53,7 +53,7 @@ impl SpdkHealth {
             // Not `instance.check()`, which may see a later health than this one.
             let is_serving = health.check().is_ok() && !instance.client.snapshot().is_wedged;
             let holds = instance.spec.hold;
-            (port, Standing::of(&health, is_serving, holds, answered.contains(&port)))
+            (port, InstanceVerdict::of(&health, is_serving, holds, answered.contains(&port)))
         });
         Self(standings.collect())
     }
@@ -61,15 +61,15 @@ impl SpdkHealth {
     /// `reported` is the trouble that the Node shows now. Restarting the agent must not clear it.
     pub fn finding(&self, reported: Option<&str>) -> Finding {
         let (mut first_reason, mut troubles, mut is_unsure) = (None, Vec::new(), false);
-        for (port, standing) in &self.0 {
+        for (port, verdict) in &self.0 {
             let subject = format!("SPDK on port {port} ");
-            match standing {
-                Standing::Fine => {}
-                Standing::Unsure => is_unsure = true,
-                Standing::Unseen => {
+            match verdict {
+                InstanceVerdict::Fine => {}
+                InstanceVerdict::Unsure => is_unsure = true,
+                InstanceVerdict::Unseen => {
                     is_unsure |= reported.is_some_and(|text| text.contains(&subject))
                 }
-                Standing::Trouble { reason, what } => {
+                InstanceVerdict::Trouble { reason, what } => {
                     first_reason.get_or_insert(*reason);
                     troubles.push(subject + what);
                 }
@@ -90,7 +90,7 @@ mod tests {
     fn away(state: State, holds: bool, has_answered: bool) -> SpdkHealth {
         let link = Some(Link::Failed { attempts: 4, error: "refused".into() });
         let health = Health { state, link, port_error: None };
-        SpdkHealth([(4422, Standing::of(&health, false, holds, has_answered))].into())
+        SpdkHealth([(4422, InstanceVerdict::of(&health, false, holds, has_answered))].into())
     }
 
     #[test]
@@ -109,7 +109,8 @@ mod tests {
     fn an_instance_that_was_taken_over_is_unknown_until_it_has_been_asked() {
         let finding = |state, link| {
             let health = Health { state, link, port_error: None };
-            SpdkHealth([(4422, Standing::of(&health, false, false, true))].into()).finding(None)
+            SpdkHealth([(4422, InstanceVerdict::of(&health, false, false, true))].into())
+                .finding(None)
         };
         assert_eq!(finding(State::Up, None), Finding::Unknown);
         assert_eq!(finding(State::Crashed, None), Finding::Unknown);

@@ -1,4 +1,4 @@
-//! All that the keepers decide from.
+//! All that the reconcilers decide from.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use probes::capabilities::Report;
 use tokio::sync::watch;
 
 use super::spdk_health::SpdkHealth;
-use super::storage::Resources;
-use crate::health::Finding;
+use crate::base::health::Finding;
+use crate::k8s::resources::Resources;
 
 /// `None` is what has not been read yet. A failed read leaves the last good one in place.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ pub struct View {
 pub struct SharedView(watch::Sender<View>);
 
 impl SharedView {
-    /// Sets one field, and wakes the keepers if that changed it.
+    /// Sets one field, and wakes the reconcilers if that changed it.
     pub fn set<T: PartialEq>(&self, field: impl FnOnce(&mut View) -> &mut T, value: T) {
         self.0.send_if_modified(|view| {
             let field = field(view);

@@ -12,9 +12,9 @@ use kube::{Api, Client};
 use tokio::sync::watch::Sender;
 use tokio::time::sleep;
 
-use crate::k8s::connection::Connection;
-use crate::k8s::request::{Failure, Retry};
-use crate::k8s::watch;
+use crate::k8s::client::connection::Connection;
+use crate::k8s::client::request::{Failure, Retry};
+use crate::k8s::client::watch;
 
 const GROUP: &str = "storage.simplyblock.io";
 /// What to try when we may not read the CRD, the likelier first.

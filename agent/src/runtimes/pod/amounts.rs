@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use crate::pods::Amounts;
+/// Resources by their names in Kubernetes, in thousandths of their units.
+pub type Amounts = BTreeMap<String, u64>;
 
 pub fn read(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
     let all = quantities.into_iter().flatten();

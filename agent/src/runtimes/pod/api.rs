@@ -1,45 +1,32 @@
 //! Creates, deletes and watches the SPDK pods on our Node.
 
-mod amounts;
-mod blueprint;
-mod read;
-
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use blueprint::Blueprint;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 
-use super::Worker;
-use super::request::{Failure, Retry, post_params, send};
-use super::watch::{outlast, until_failure};
-use crate::pods::{Amounts, NodeRoom, Sighting};
-
-/// The time from SIGTERM to SIGKILL. simplyblock's launcher ignores the first.
-pub const GRACE_SECONDS: u32 = 1;
-
-/// The pod is `<prefix><port>-<cluster>`. The control plane and the operator find it by that.
-pub(super) const NAME_PREFIX: &str = "snode-spdk-pod-";
-const SPDK_CONTAINER: &str = "spdk-container";
-const START_ID_ANNOTATION: &str = "storage.simplyblock.io/start-id";
-const HUGEPAGES: &str = "hugepages-2Mi";
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+use super::amounts::{self, Amounts};
+use super::blueprint::Blueprint;
+use super::read;
+use super::room::NodeRoom;
+use crate::k8s::client::Worker;
+use crate::k8s::client::request::{Failure, Retry, post_params, send};
+use crate::k8s::client::watch::{outlast, until_failure};
+use crate::lifecycle::Workload;
 
 /// It sees the pods of all namespaces, or of ours if it may see no others.
-#[derive(Clone)]
 pub struct PodApi {
     worker: Worker,
     /// Whether the latest list was of our namespace only.
-    is_confined: Arc<AtomicBool>,
+    is_confined: AtomicBool,
 }
 
 impl PodApi {
     pub fn new(worker: Worker) -> Self {
-        Self { worker, is_confined: Arc::default() }
+        Self { worker, is_confined: AtomicBool::default() }
     }
 
     pub fn own_namespace(&self) -> &str {
@@ -52,17 +39,17 @@ impl PodApi {
     }
 
     /// The SPDK pods as they are now.
-    pub async fn list(&self) -> Result<Vec<Sighting>, Failure> {
-        Ok(read::sightings(&self.all_on_node().await?))
+    pub async fn list(&self) -> Result<Vec<Workload>, Failure> {
+        Ok(read::workloads(&self.all_on_node().await?))
     }
 
     /// Gives `publish` the SPDK pods after each change, and each failure. It never ends.
-    pub async fn follow(&self, mut publish: impl FnMut(Result<Vec<Sighting>, &Failure>)) {
+    pub async fn follow(&self, mut publish: impl FnMut(Result<Vec<Workload>, &Failure>)) {
         const WHAT: &str = "watch this Node's pods";
         let (connection, mut retry) = (&self.worker.connection, Retry::default());
         let selection = watcher::Config::default().fields(&self.on_node());
         loop {
-            let mut tell = |pods: Vec<Pod>| publish(Ok(read::sightings(&pods)));
+            let mut tell = |pods: Vec<Pod>| publish(Ok(read::workloads(&pods)));
             let attempt = async {
                 match until_failure(connection.all(), selection.clone(), &mut tell).await {
                     Failure { code: Failure::FORBIDDEN, .. } => {
@@ -78,11 +65,11 @@ impl PodApi {
     }
 
     /// The SPDK pods, and what the Node has left for one on `port` once the present one is gone.
-    pub async fn survey(&self, port: u16) -> Result<(Vec<Sighting>, NodeRoom), Failure> {
+    pub async fn survey(&self, port: u16) -> Result<(Vec<Workload>, NodeRoom), Failure> {
         let nodes = self.worker.connection.all::<Node>();
         let (node, pods) =
             tokio::try_join!(send(nodes.get(&self.worker.name)), self.all_on_node())?;
-        Ok((read::sightings(&pods), read::room(&node, &pods, port)))
+        Ok((read::workloads(&pods), read::room(&node, &pods, port)))
     }
 
     /// What the pod asks of the Node.
@@ -107,7 +94,7 @@ impl PodApi {
     }
 
     /// Deletes this very pod, and no later one of its name. One that is gone already is fine.
-    pub async fn delete(&self, pod: &Sighting, grace_seconds: u32) -> Result<(), Failure> {
+    pub async fn delete(&self, pod: &Workload, grace_seconds: u32) -> Result<(), Failure> {
         let this_one = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = DeleteParams::default().grace_period(grace_seconds).preconditions(this_one);
         match send(self.in_namespace(&pod.namespace).delete(&pod.name, &params)).await {

@@ -12,10 +12,11 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 
+use super::PodSettings;
 use super::{
     GRACE_SECONDS, HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION,
 };
-use crate::pods::{Launch, PodSettings};
+use crate::lifecycle::Launch;
 
 /// The launcher's arguments come as the script's, so no value is ever part of its text.
 const SCRIPT: &str =
@@ -89,7 +90,7 @@ impl Blueprint {
             image_pull_policy: Some(self.settings.pull_policy.into()),
             command: words(&["sh", "-c", SCRIPT, "sh", &cores, &memory.to_string()]),
             env: Some(self.environment()),
-            lifecycle: Some(Lifecycle {
+            lifecycle: self.settings.loads_nbd.then(|| Lifecycle {
                 post_start: Some(LifecycleHandler { exec, ..LifecycleHandler::default() }),
                 ..Lifecycle::default()
             }),

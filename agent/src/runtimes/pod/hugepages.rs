@@ -6,31 +6,31 @@ use std::time::Duration;
 use probes::memory::Hugepages;
 use tokio::time::{Instant, sleep};
 
-use super::start::NODE_POLL;
-use super::{Error, Launch, NodeRoom, Phase, Pods, Sighting, blocking, kubelet};
-use crate::devices::Drives;
-use crate::host::HostSettings;
-use crate::k8s::spdk_pod::PodApi;
-use crate::slots::{self, Config};
+use super::api::PodApi;
+use super::room::{NODE_POLL, NodeRoom};
+use super::{PodRuntime, kubelet};
+use crate::base::folders::HostSettings;
+use crate::base::tasks::blocking;
+use crate::host::prepare::HugepagePools;
+use crate::host::slots::{self, Config};
+use crate::lifecycle::runtime::Start;
+use crate::lifecycle::{Error, Launch, Phase, Workload};
 
 const KUBELET_PATIENCE: Duration = Duration::from_secs(120);
 const MIB: u64 = 1 << 20;
 
-impl Pods {
+impl PodRuntime {
     pub(super) async fn provide_hugepages(
         &self,
-        api: &PodApi,
-        launch: &Launch,
-        config: Option<Config>,
-        pods: &[Sighting],
+        start: Start<'_>,
         room: &NodeRoom,
     ) -> Result<(), Error> {
+        let (launch, pods) = (&start.instance.launch, start.workloads);
         let (port, wanted) = (launch.port(), self.settings.hugepage_bytes(launch));
         if wanted == 0 {
             return Ok(());
         }
-        let needs =
-            needs(launch, wanted.saturating_add(self.bytes_beside(launch, pods)), config.as_ref());
+        let needs = needs(launch, wanted.saturating_add(bytes_beside(start)), start.config);
         let running = pods.iter().filter(|pod| pod.port == port && pod.phase == Phase::Running);
         let own = running.map(|pod| pod.hugepage_bytes).sum();
         let (host, node, used) =
@@ -55,18 +55,18 @@ impl Pods {
         tracing::warn!(port, "restarting the kubelet: {lack}");
         (blocking(move || kubelet::restart(&units)).await)
             .map_err(|error| Error::Refused(format!("{lack}, and {error:#}")))?;
-        await_advertised(api, port, wanted).await
+        await_advertised(&self.api, port, wanted).await
     }
+}
 
-    /// The bytes that our other live pods have on the NUMA node of `launch`.
-    fn bytes_beside(&self, launch: &Launch, pods: &[Sighting]) -> u64 {
-        let is_near = |pod: &&Sighting| {
-            let record = self.roster.record(pod.port);
-            record.is_some_and(|it| it.owns(pod) && it.launch.numa_node == launch.numa_node)
-        };
-        let others = pods.iter().filter(|pod| pod.is_live() && pod.port != launch.port());
-        others.filter(is_near).map(|pod| pod.hugepage_bytes).sum()
-    }
+/// The bytes that our other live pods have on the same NUMA node.
+fn bytes_beside(Start { instance, workloads, stored, .. }: Start<'_>) -> u64 {
+    let launch = &instance.launch;
+    let is_near = |pod: &&Workload| {
+        stored.iter().any(|it| it.owns(pod) && it.launch.numa_node == launch.numa_node)
+    };
+    let others = workloads.iter().filter(|pod| pod.is_live() && pod.port != launch.port());
+    others.filter(is_near).map(|pod| pod.hugepage_bytes).sum()
 }
 
 /// The pages to reserve per NUMA node: for all slots at once, so that one kubelet restart will do.
@@ -87,9 +87,9 @@ fn reserve(
     used: u64,
     own: u64,
 ) -> anyhow::Result<u64> {
-    let drives = Drives::new(host);
+    let pools = HugepagePools::new(host);
     for (pool, need) in needs {
-        match drives.reserve_hugepages(*pool, *need) {
+        match pools.reserve(*pool, *need) {
             Err(error) if *pool == node => return Err(error),
             Err(error) => tracing::warn!("another slot will lack hugepages: {error:#}"),
             Ok(_) => {}
@@ -98,7 +98,7 @@ fn reserve(
     // Only a kernel moves the count of free pages along with their total.
     if host.host.is_live() {
         let pages = |bytes: u64| bytes.div_ceil(Hugepages::PAGE_SIZE);
-        drives.ensure_hugepages_free(node, pages(used), pages(own))?;
+        pools.ensure_free(node, pages(used), pages(own))?;
     }
     let pools = Hugepages::all(&host.host)?;
     Ok(pools.iter().map(|pool| pool.total).sum::<u64>().saturating_mul(Hugepages::PAGE_SIZE))

@@ -6,18 +6,19 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
+use super::room::NodeRoom;
 use super::{HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION, amounts};
-use crate::pods::{NodeRoom, Phase, Sighting};
+use crate::lifecycle::{Phase, Workload};
 
 /// Those of `pods` that run SPDK.
-pub fn sightings(pods: &[Pod]) -> Vec<Sighting> {
-    pods.iter().filter_map(sighting).collect()
+pub fn workloads(pods: &[Pod]) -> Vec<Workload> {
+    pods.iter().filter_map(workload).collect()
 }
 
 /// The SPDK pod on `port` does not count, since it is about to be replaced.
 pub fn room(node: &Node, pods: &[Pod], port: u16) -> NodeRoom {
     let status = node.status.clone().unwrap_or_default();
-    let is_replaced = |pod: &Pod| sighting(pod).is_some_and(|pod| pod.port == port);
+    let is_replaced = |pod: &Pod| workload(pod).is_some_and(|pod| pod.port == port);
     let others = pods.iter().filter(|pod| !has_ended(pod) && !is_replaced(pod));
     NodeRoom {
         is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
@@ -30,14 +31,14 @@ pub fn room(node: &Node, pods: &[Pod], port: u16) -> NodeRoom {
     }
 }
 
-fn sighting(pod: &Pod) -> Option<Sighting> {
+fn workload(pod: &Pod) -> Option<Workload> {
     let name = pod.name_any();
     let instance = name.strip_prefix(NAME_PREFIX)?;
     let (port, cluster) = instance.split_once('-').unwrap_or((instance, ""));
     let variables = containers(pod).flat_map(|container| container.env.iter().flatten());
     let drives = (variables.filter(|variable| variable.name == "PCI_ALLOWED"))
         .flat_map(|variable| variable.value.as_deref().unwrap_or_default().split_whitespace());
-    Some(Sighting {
+    Some(Workload {
         namespace: pod.namespace()?,
         uid: pod.uid()?,
         port: port.parse().ok()?,

@@ -4,12 +4,50 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::start::NODE_POLL;
-use super::{Amounts, Error, NodeRoom};
-use crate::k8s::spdk_pod::PodApi;
+use super::amounts::Amounts;
+use super::api::PodApi;
+use crate::lifecycle::{Error, Workload};
 
+pub const NODE_POLL: Duration = Duration::from_secs(1);
+const CORDON_PATIENCE: Duration = Duration::from_secs(60);
 /// Time for a device plugin to register with a kubelet that has just started.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What our Node has left for a new pod.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeRoom {
+    pub is_cordoned: bool,
+    /// Its `kubernetes.io/hostname` label.
+    pub hostname: Option<String>,
+    /// The hugepages that the kubelet found when it started, in bytes.
+    pub hugepage_capacity: u64,
+    /// Those of them that it offers to pods.
+    pub hugepages_allocatable: u64,
+    /// Those that other pods have.
+    pub hugepages_taken: u64,
+    /// All that it offers to pods.
+    pub allocatable: Amounts,
+    /// What other pods ask for.
+    pub taken: Amounts,
+}
+
+/// Lists the SPDK pods once the Node is not cordoned. A cordon announces a drain or a reboot.
+pub async fn await_uncordoned(api: &PodApi, port: u16) -> Result<Vec<Workload>, Error> {
+    let deadline = Instant::now() + CORDON_PATIENCE;
+    let (mut pods, mut room) = api.survey(port).await?;
+    if room.is_cordoned {
+        tracing::info!(port, "the start waits until the Node is uncordoned");
+    }
+    while room.is_cordoned {
+        if Instant::now() >= deadline {
+            let cause = "the Node is cordoned: uncordon it, and start again";
+            return Err(Error::Refused(cause.into()));
+        }
+        sleep(NODE_POLL).await;
+        (pods, room) = api.survey(port).await?;
+    }
+    Ok(pods)
+}
 
 pub async fn await_room(api: &PodApi, port: u16, needs: &Amounts) -> Result<(), Error> {
     let (deadline, mut is_logged) = (Instant::now() + PATIENCE, false);

@@ -4,10 +4,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::Worker;
-use super::request::{Failure, send};
-
-const SPDK_POD_PREFIX: &str = "snode-spdk-pod-";
+use super::NAME_PREFIX;
+use crate::k8s::client::Worker;
+use crate::k8s::client::request::{Failure, send};
 
 /// The names of those that have not ended: in any namespace, or in ours if we may see no others.
 pub async fn spdk_pods(worker: &Worker) -> Result<Vec<String>, Failure> {
@@ -20,5 +19,5 @@ pub async fn spdk_pods(worker: &Worker) -> Result<Vec<String>, Failure> {
         everywhere => everywhere?,
     };
     let names = pods.iter().map(ResourceExt::name_any);
-    Ok(names.filter(|name| name.starts_with(SPDK_POD_PREFIX)).collect())
+    Ok(names.filter(|name| name.starts_with(NAME_PREFIX)).collect())
 }

@@ -1,14 +1,14 @@
 //! What may be started, and how its pod differs from the usual one.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use probes::memory::Hugepages;
 
-use super::Launch;
-use crate::k8s::names::DnsLabel;
+use crate::base::names::DnsLabel;
+use crate::base::settings::{Parse, Setting, Settings, Sources};
+use crate::host::capabilities::LOAD_MODULES;
+use crate::lifecycle::Launch;
 use crate::parse_words;
-use crate::settings::{Parse, Setting, Settings, Sources};
 
 const ALLOWED_IMAGES: Setting = Setting::value(
     "allowed-images",
@@ -41,9 +41,6 @@ const HOST_STATE_DIR: Setting = Setting::value(
     "DIR",
     "The host's path of --state-dir, if the agent's container has it elsewhere",
 );
-const KILL_TIMEOUT: Setting =
-    Setting::value("kill-timeout", "TIME", "How long a kill waits for proof that SPDK is dead")
-        .default("40");
 const RESTART_KUBELET: Setting = Setting::switch(
     "restart-kubelet",
     "Restart the kubelet through systemd when it has to learn of new hugepages",
@@ -73,10 +70,11 @@ pub struct PodSettings {
     pub service_account: String,
     pub host_run_dir: Option<PathBuf>,
     pub host_state_dir: Option<PathBuf>,
-    pub kill_timeout: Duration,
     /// `None` unless we may restart the kubelet.
     pub kubelet_units: Option<Vec<String>>,
     pub cpu_topology: bool,
+    /// The control plane partitions drives through nbd, so only an explicit "no" turns this off.
+    pub loads_nbd: bool,
     /// A preparation of the host that the settings ask for, and that we do not make.
     unsupported: Option<&'static str>,
 }
@@ -113,9 +111,9 @@ impl Settings for PodSettings {
             service_account: sources.get::<DnsLabel>(&SERVICE_ACCOUNT).0,
             host_run_dir: sources.optional(&HOST_RUN_DIR).map(|Absolute(path)| path),
             host_state_dir: sources.optional(&HOST_STATE_DIR).map(|Absolute(path)| path),
-            kill_timeout: sources.get(&KILL_TIMEOUT),
             kubelet_units: may_restart.then(|| units.into_iter().map(|it| it.0).collect()),
             cpu_topology,
+            loads_nbd: sources.optional(&LOAD_MODULES).unwrap_or(true),
             unsupported,
         }
     }

@@ -8,29 +8,27 @@ use std::{fs, thread};
 use serde_json::json;
 use spdk_agent_tests::http::Request;
 use spdk_agent_tests::qemu::{Disk, Guest, Kernel, Machine};
-use spdk_agent_tests::{OPS_PORT, PASSWORD, RPC_PORT, Sandbox, USERNAME, run};
+use spdk_agent_tests::{OPS_PORT, PASSWORD, RPC_PORT, Sandbox, Scenario, USERNAME, run, scenarios};
 
 use self::caller::assert_never_refused_across;
 
 const CONFIG: &str = "/etc/spdk-agent/config.toml";
 const SOCKET: &str = "/run/simplyblock/spdk_4422/spdk.sock";
 
-#[test]
-fn the_package_lives_its_whole_life_under_systemd() {
-    let Some(mut guest) = boot_with_package() else { return };
-    installing_starts_nothing(&mut guest);
-    a_start_returns_once_the_agent_is_ready(&mut guest);
-    hardening::the_confined_agent_does_its_work(&mut guest);
-    a_restart_finishes_the_calls_in_flight_while_new_ones_wait(&mut guest);
-    no_call_is_refused_across_a_restart_a_crash_or_an_upgrade(&mut guest);
-    a_restart_moves_the_ports_to_another_address(&mut guest);
-    stopping_closes_the_ports_and_leaves_spdk_running(&mut guest);
-    the_watchdog_replaces_a_frozen_agent(&mut guest);
-    bad_settings_are_not_tried_again(&mut guest);
-    removing_stops_the_agent_and_leaves_spdk_running(&mut guest);
-}
+pub const SCENARIOS: &[Scenario<fn(&mut Guest)>] = scenarios![
+    installing_starts_nothing,
+    a_start_returns_once_the_agent_is_ready,
+    hardening::the_confined_agent_does_its_work,
+    a_restart_finishes_the_calls_in_flight_while_new_ones_wait,
+    no_call_is_refused_across_a_restart_a_crash_or_an_upgrade,
+    a_restart_moves_the_ports_to_another_address,
+    stopping_closes_the_ports_and_leaves_spdk_running,
+    the_watchdog_replaces_a_frozen_agent,
+    bad_settings_are_not_tried_again,
+    removing_stops_the_agent_and_leaves_spdk_running,
+];
 
-fn boot_with_package() -> Option<Guest> {
+pub fn boot_with_package() -> Option<Guest> {
     let packing = thread::spawn(|| {
         let sandbox = Sandbox::enter();
         let packages = crate::pack(&sandbox);

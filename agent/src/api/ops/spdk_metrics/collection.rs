@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::figures::{Figures, Object};
 use super::translate;
+use crate::base::tasks;
 
 /// The codes of a method that this SPDK lacks, and of one that it takes only once initialised.
 const METHOD_NOT_FOUND: i32 = -32601;
@@ -112,7 +113,7 @@ impl Collection {
             }
         }
         let sort = move || Figures::new(answers.into_iter().flatten(), max_series);
-        let figures = tokio::task::spawn_blocking(sort).await.unwrap_or_default();
+        let figures = tasks::blocking(sort).await;
         Self { figures, misses, took: started.elapsed(), ended: Instant::now() }
     }
 

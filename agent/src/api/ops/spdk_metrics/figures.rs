@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::catalog::Metric;
-use crate::metrics::Labels;
+use crate::base::metrics::Labels;
 
 /// Longer than any NQN. Shortening a name instead could make two of them equal.
 const LONGEST_LABEL: usize = 256;

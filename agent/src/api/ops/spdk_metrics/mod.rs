@@ -16,9 +16,9 @@ use spdk_client::Link;
 use tokio::time::Instant;
 
 use self::collection::Collection;
-use self::page::{Page, Subject};
+use self::page::{InstanceFigures, Page};
+use crate::base::settings::{Setting, Settings, Sources};
 use crate::instances::{Instance, Instances, State};
-use crate::settings::{Setting, Settings, Sources};
 
 const ENABLED: Setting =
     Setting::switch("spdk-metrics", "Ask SPDK for its statistics when the ops port is scraped")
@@ -66,7 +66,7 @@ struct Cache {
     /// A port can pass to another instance, which must not inherit the figures.
     instance: Weak<Instance>,
     /// Locked during a collection, so that other scrapes wait for it.
-    latest: tokio::sync::Mutex<Option<Arc<Collection>>>,
+    latest: Arc<tokio::sync::Mutex<Option<Arc<Collection>>>>,
 }
 
 impl SpdkMetrics {
@@ -80,18 +80,17 @@ impl SpdkMetrics {
             return None;
         }
         self.caches.lock().retain(|_, cache| cache.instance.strong_count() > 0);
-        Some(Page(join_all(instances.all().iter().map(|it| self.subject(it))).await))
+        Some(Page(join_all(instances.all().iter().map(|it| self.instance(it))).await))
     }
 
-    async fn subject(&self, instance: &Arc<Instance>) -> Subject {
+    async fn instance(&self, instance: &Arc<Instance>) -> InstanceFigures {
         let mut collection = None;
         if answers(instance) {
-            // A task, so that a scraper that hangs up does not undo the collection for the others.
             let refresh = self.cache_of(instance).refresh(Arc::clone(instance), self.settings);
-            collection = tokio::spawn(refresh).await.ok().filter(|_| answers(instance));
+            collection = refresh.await.filter(|_| answers(instance));
         }
         let version = instance.client.version().map(|it| it.version);
-        Subject { port: instance.port(), version, collection }
+        InstanceFigures { port: instance.port(), version, collection }
     }
 
     fn cache_of(&self, instance: &Arc<Instance>) -> Arc<Cache> {
@@ -99,7 +98,7 @@ impl SpdkMetrics {
             (self.caches.lock(), Arc::downgrade(instance), instance.port());
         let known = caches.get(&port).filter(|cache| cache.instance.ptr_eq(&instance)).cloned();
         known.unwrap_or_else(|| {
-            let cache = Arc::new(Cache { instance, latest: None.into() });
+            let cache = Arc::new(Cache { instance, latest: Arc::default() });
             caches.insert(port, Arc::clone(&cache));
             cache
         })
@@ -111,16 +110,20 @@ impl Cache {
         self: Arc<Self>,
         instance: Arc<Instance>,
         settings: SpdkMetricsSettings,
-    ) -> Arc<Collection> {
+    ) -> Option<Arc<Collection>> {
         let asked = Instant::now();
-        let mut latest = self.latest.lock().await;
+        let mut latest = Arc::clone(&self.latest).lock_owned().await;
         if let Some(fresh) = latest.as_ref().filter(|it| asked < it.ended + settings.interval) {
-            return Arc::clone(fresh);
+            return Some(Arc::clone(fresh));
         }
-        let collection =
-            Collection::gather(&instance.client, settings.timeout, settings.max_series).await;
-        collection.log_news(instance.port(), latest.as_deref());
-        Arc::clone(latest.insert(Arc::new(collection)))
+        // A task, so that a scraper that hangs up does not undo the collection for the others.
+        let collecting = tokio::spawn(async move {
+            let collection =
+                Collection::gather(&instance.client, settings.timeout, settings.max_series).await;
+            collection.log_news(instance.port(), latest.as_deref());
+            Arc::clone(latest.insert(Arc::new(collection)))
+        });
+        collecting.await.ok()
     }
 }
 

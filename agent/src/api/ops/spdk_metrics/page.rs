@@ -7,19 +7,19 @@ use prometheus_client::metrics::counter::ConstCounter;
 
 use super::catalog::{self, Kind};
 use super::collection::{Collection, Method, Miss};
-use crate::metrics::{Labels, Scrape, Source};
+use crate::base::metrics::{Labels, Scrape, Source};
 
-pub struct Page(pub Vec<Subject>);
+pub struct Page(pub Vec<InstanceFigures>);
 
 /// One instance.
-pub struct Subject {
+pub struct InstanceFigures {
     pub port: u16,
     pub version: Option<String>,
     /// `None` while SPDK does not answer.
     pub collection: Option<Arc<Collection>>,
 }
 
-impl Subject {
+impl InstanceFigures {
     fn labels(&self, own: &[(&'static str, String)]) -> Labels {
         [own, &[("port", self.port.to_string())]].concat()
     }
@@ -30,9 +30,9 @@ impl Source for Page {
         self.report_instances(scrape)?;
         self.report_collections(scrape)?;
         for metric in catalog::ALL {
-            let series = self.collections().flat_map(|(subject, collection)| {
+            let series = self.collections().flat_map(|(instance, collection)| {
                 let series = collection.figures.of(metric).iter();
-                series.map(|(labels, value)| (subject.labels(labels), *value))
+                series.map(|(labels, value)| (instance.labels(labels), *value))
             });
             match metric.kind {
                 Kind::Gauge => scrape.gauges(metric.name, metric.help, series)?,
@@ -48,21 +48,21 @@ impl Source for Page {
 
 impl Page {
     fn report_instances(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
-        let up = self.0.iter().map(|subject| {
-            let is_up = subject.collection.as_ref().is_some_and(|it| it.found_spdk_up());
-            (subject.labels(&[]), f64::from(is_up))
+        let up = self.0.iter().map(|instance| {
+            let is_up = instance.collection.as_ref().is_some_and(|it| it.found_spdk_up());
+            (instance.labels(&[]), f64::from(is_up))
         });
         scrape.gauges("spdk_up", "Whether SPDK is initialised and answers.", up)?;
-        let versions = self.collections().filter_map(|(subject, _)| {
-            Some((subject.labels(&[("version", subject.version.clone()?)]), 1.0))
+        let versions = self.collections().filter_map(|(instance, _)| {
+            Some((instance.labels(&[("version", instance.version.clone()?)]), 1.0))
         });
         scrape.gauges("spdk_version_info", "SPDK's version.", versions)
     }
 
     fn report_collections(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
-        let successes = self.collections().flat_map(|(subject, collection)| {
+        let successes = self.collections().flat_map(|(instance, collection)| {
             Method::ALL.into_iter().filter_map(|method| {
-                let labels = subject.labels(&[("method", method.name().to_owned())]);
+                let labels = instance.labels(&[("method", method.name().to_owned())]);
                 match collection.miss(method) {
                     // An SPDK that was built without a part is not in trouble.
                     Some(Miss::Unsupported) => None,
@@ -76,7 +76,7 @@ impl Page {
             successes,
         )?;
         let each = |read: fn(&Collection) -> f64| {
-            self.collections().map(move |(subject, it)| (subject.labels(&[]), read(it)))
+            self.collections().map(move |(instance, it)| (instance.labels(&[]), read(it)))
         };
         scrape.gauges(
             "spdk_collection_duration_seconds",
@@ -90,7 +90,7 @@ impl Page {
         )
     }
 
-    fn collections(&self) -> impl Iterator<Item = (&Subject, &Collection)> {
-        self.0.iter().filter_map(|subject| Some((subject, subject.collection.as_deref()?)))
+    fn collections(&self) -> impl Iterator<Item = (&InstanceFigures, &Collection)> {
+        self.0.iter().filter_map(|instance| Some((instance, instance.collection.as_deref()?)))
     }
 }

@@ -4,18 +4,17 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::bail;
-use probes::processes::OpenNodes;
 use probes::usage::Usage;
 use probes::{Host, Unreadable};
 
 use super::Run;
-use crate::slots::config::Config;
-use crate::slots::store::Snapshot;
-use crate::slots::survey::Survey;
+use crate::host::slots::config::Config;
+use crate::host::slots::store::Snapshot;
+use crate::host::slots::survey::Survey;
 
 /// In order of weight: of several answers, the greatest holds.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Liveness {
+pub enum Activity {
     Idle,
     /// With why we cannot tell.
     Unknown(String),
@@ -23,7 +22,7 @@ pub enum Liveness {
     Live(String),
 }
 
-impl Liveness {
+impl Activity {
     /// Why the config must be left alone.
     pub fn objection(&self) -> Option<String> {
         match self {
@@ -35,37 +34,49 @@ impl Liveness {
 }
 
 /// Goes by the sockets in the run folder's `spdk_<port>` subfolders.
-pub async fn of_sockets(run_dir: &Path) -> Liveness {
+pub async fn of_sockets(run_dir: &Path) -> Activity {
     let entries = match run_dir.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(entries) => entries,
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         Err(error) => {
-            return Liveness::Unknown(format!("cannot list {}: {error}", run_dir.display()));
+            return Activity::Unknown(format!("cannot list {}: {error}", run_dir.display()));
         }
     };
-    for entry in entries {
-        let socket = entry.path().join("spdk.sock");
-        let is_instance = entry.file_name().to_string_lossy().starts_with("spdk_");
-        if is_instance && entry.path().is_dir() && !spdk_client::is_provably_dead(&socket).await {
-            return Liveness::Live(format!("{} is in use", socket.display()));
+    let mut activity = Activity::Idle;
+    for entry in entries.iter().filter(|it| it.file_name().to_string_lossy().starts_with("spdk_")) {
+        let (folder, socket) = (entry.path(), entry.path().join("spdk.sock"));
+        match folder.metadata() {
+            Ok(found) if found.is_dir() && !spdk_client::is_provably_dead(&socket).await => {
+                return Activity::Live(format!("{} is in use", socket.display()));
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                activity = Activity::Unknown(format!("cannot read {}: {error}", folder.display()));
+            }
+            _ => {}
         }
     }
-    Liveness::Idle
+    activity
 }
 
 impl Run<'_> {
-    pub(super) fn liveness(&self, snapshot: &Snapshot) -> Liveness {
-        let last_valid = snapshot.last_valid().map(|stored| stored.config);
+    pub(super) fn activity(&self, snapshot: &Snapshot) -> Activity {
+        // An SPDK outlives the file that it was started from.
+        let set_aside = match self.store().set_aside_files() {
+            Ok(set_aside) => set_aside,
+            Err(error) => return Activity::Unknown(format!("{error:#}")).max((self.instances)()),
+        };
+        let last_valid = [snapshot].into_iter().chain(&set_aside).find_map(Snapshot::last_valid);
+        let last_valid = last_valid.map(|stored| stored.config);
         let configs = last_valid.into_iter().chain(snapshot.as_edited());
         let of_drives = configs.map(|config| match holder(&self.request.settings.host, &config) {
-            Ok(holder) => holder.map_or(Liveness::Idle, Liveness::Live),
-            Err(error) => Liveness::Unknown(error.to_string()),
+            Ok(holder) => holder.map_or(Activity::Idle, Activity::Live),
+            Err(error) => Activity::Unknown(error.to_string()),
         });
-        of_drives.fold((self.instances)(), Liveness::max)
+        of_drives.fold((self.instances)(), Activity::max)
     }
 
     pub(super) fn require_idle(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
-        match self.liveness(snapshot).objection() {
+        match self.activity(snapshot).objection() {
             Some(objection) => bail!("{objection}, so nothing was changed"),
             None => Ok(()),
         }
@@ -85,9 +96,6 @@ fn holder(host: &Host, config: &Config) -> Result<Option<String>, Unreadable> {
     if devices.is_empty() {
         return Ok(None);
     }
-    let open_nodes = OpenNodes::read(host)?;
-    Ok(devices.iter().find_map(|device| {
-        let writer = open_nodes.openers_of(device.device_path.as_ref()).find(|it| it.writes)?;
-        Some(format!("{writer} has {} open", device.device_path))
-    }))
+    let usage = Usage::read(host)?;
+    devices.iter().find_map(|device| usage.process_on(&device.name).transpose()).transpose()
 }

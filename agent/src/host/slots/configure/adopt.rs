@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure};
 
 use super::Run;
-use super::liveness::Liveness;
-use crate::slots::config::Config;
-use crate::slots::record::{Identity, Inputs, Record};
-use crate::slots::select::{Selector, kind_mismatch, names_of};
-use crate::slots::store::Stored;
-use crate::slots::survey::Survey;
+use super::activity::Activity;
+use crate::host::slots::config::Config;
+use crate::host::slots::select::{Selector, kind_mismatch, names_of};
+use crate::host::slots::stamp::{ConfigStamp, Inputs, RecordedDrive};
+use crate::host::slots::store::Stored;
+use crate::host::slots::survey::Survey;
 
 impl Run<'_> {
     /// The record for `stored`, if it fits the settings and the host.
@@ -20,15 +20,15 @@ impl Run<'_> {
         &self,
         stored: &Stored,
         inputs: &Inputs,
-        liveness: &Liveness,
-    ) -> anyhow::Result<Record> {
+        activity: &Activity,
+    ) -> anyhow::Result<ConfigStamp> {
         let host = &self.request.settings.host;
         check_slots(&stored.config, inputs)?;
         let survey = Survey::for_config(host, &stored.config)?;
         if let Some(problem) = survey.problems(stored).into_iter().next() {
             bail!(problem.message);
         }
-        let selector = Selector { inspector: None, ..self.selector(&survey, Some(stored))? };
+        let selector = Selector { may_lend: false, ..self.selector(&survey, Some(stored))? };
         let drives = check_drives(&selector, &stored.config, inputs)?;
 
         let selection = selector.select(inputs);
@@ -38,7 +38,7 @@ impl Run<'_> {
             bail!("it lacks drive {drive}");
         }
         // A running SPDK has its drives in use, as it should.
-        if *liveness == Liveness::Idle {
+        if *activity == Activity::Idle {
             selector.require_unused(&stored.config)?;
         }
         match selector.foreign_data(&stored.config) {
@@ -51,7 +51,7 @@ impl Run<'_> {
                 self.console.warn(&format!("cannot check the config's drives: {error:#}"))
             }
         }
-        Ok(Record::new(self.owner(), inputs, drives))
+        Ok(ConfigStamp::new(self.owner(), inputs, drives).placed_as(&stored.config))
     }
 }
 
@@ -72,7 +72,7 @@ fn check_drives(
     selector: &Selector<'_>,
     config: &Config,
     inputs: &Inputs,
-) -> anyhow::Result<BTreeMap<String, Identity>> {
+) -> anyhow::Result<BTreeMap<String, RecordedDrive>> {
     let (survey, filters) = (selector.survey, &inputs.filters);
     let mut drives = BTreeMap::new();
 
@@ -81,7 +81,7 @@ fn check_drives(
     {
         let id = controller.pci.to_string();
         let identity =
-            Identity { chosen_as: names_of(&named, &id), ..selector.identify(controller) };
+            RecordedDrive { chosen_as: names_of(&named, &id), ..selector.identify(controller) };
         let passes = match named.is_empty() {
             true => kind_mismatch(filters, &identity).is_none(),
             false => !identity.chosen_as.is_empty(),
@@ -110,7 +110,7 @@ fn check_drives(
             entry.serial
         );
         let (serial, size) = (Some(entry.serial.clone()), Some(device.size));
-        drives.insert(entry.serial.clone(), Identity { serial, model: None, size, chosen_as });
+        drives.insert(entry.serial.clone(), RecordedDrive { serial, model: None, size, chosen_as });
     }
     Ok(drives)
 }

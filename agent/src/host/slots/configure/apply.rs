@@ -10,14 +10,16 @@ use serde_json::{Map, Value, json};
 
 use super::Run;
 use super::propose::Proposal;
-use crate::devices::{Drives, Target};
-use crate::slots::config::Config;
-use crate::slots::plan::plan;
-use crate::slots::record::Inputs;
-use crate::slots::select::{Chosen, block_entry};
-use crate::slots::sizing::hugepage_need;
-use crate::slots::store::json;
-use crate::{capabilities, files};
+use crate::base::files;
+use crate::host::capabilities;
+use crate::host::drives::{Drives, Target};
+use crate::host::prepare::HugepagePools;
+use crate::host::slots::config::Config;
+use crate::host::slots::plan::plan;
+use crate::host::slots::select::{Chosen, block_entry};
+use crate::host::slots::sizing::hugepage_need;
+use crate::host::slots::stamp::Inputs;
+use crate::host::slots::store::json;
 
 const SPDK_MODULES: [&str; 2] = ["vfio_pci", "uio_pci_generic"];
 const MODULES_AT_BOOT: &str = "/etc/modules-load.d";
@@ -65,7 +67,7 @@ impl Run<'_> {
         inputs: &Inputs,
         proposal: &mut Proposal,
     ) -> anyhow::Result<()> {
-        let Proposal { config, selection, steps, topology, interfaces } = proposal;
+        let Proposal { config, selection, steps, past, topology, interfaces, .. } = proposal;
         steps.iter().try_for_each(|step| self.check_step(step))?;
         let outcome = steps.iter().enumerate().try_for_each(|(number, step)| {
             self.console.progress(number, steps.len(), Some(step));
@@ -84,7 +86,7 @@ impl Run<'_> {
         });
         self.console.progress(steps.len(), steps.len(), None);
         outcome?;
-        *config = plan(inputs, topology, interfaces, &selection.entries())?;
+        *config = plan(inputs, topology, interfaces, &selection.entries(), past)?;
         Ok(())
     }
 
@@ -122,7 +124,7 @@ impl Run<'_> {
     pub(super) fn reserve_hugepages(&self, config: &Config) -> anyhow::Result<()> {
         let mut failures = Vec::new();
         for (socket, need) in hugepage_need(config) {
-            match self.drives().reserve_hugepages(socket, need) {
+            match HugepagePools::new(&self.request.settings).reserve(socket, need) {
                 Ok(pool) => {
                     self.console.say(&format!("Socket {socket} has {} hugepages.", pool.total))
                 }

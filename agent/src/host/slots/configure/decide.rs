@@ -2,18 +2,18 @@
 
 use anyhow::{bail, ensure};
 
-use super::liveness::Liveness;
+use super::activity::Activity;
 use super::{Run, Task};
-use crate::slots::config::Config;
-use crate::slots::record::{Inputs, Record};
-use crate::slots::store::{ReadError, Snapshot, Stored, json};
-use crate::slots::survey::Survey;
+use crate::host::slots::config::Config;
+use crate::host::slots::stamp::{ConfigStamp, Inputs};
+use crate::host::slots::store::{ReadError, Snapshot, Stored, json};
+use crate::host::slots::survey::{Problem, Survey};
 
 pub enum Decision<'a> {
     /// Leave the files alone. They may hold no valid config.
     Keep(Option<Stored>),
-    Adopt(Config, Record),
-    /// Mend whichever of the two files is corrupt from the other.
+    Adopt(Config, ConfigStamp),
+    /// Write a config as it was: one of its files is corrupt, or a failed run set them aside.
     Restore(Stored),
     /// Write the missing twin, and leave the file as it is.
     RebuildTwin(Stored),
@@ -31,23 +31,23 @@ impl Run<'_> {
         });
         let inputs = match &self.request.task {
             Task::Plan(inputs) => Some(&**inputs),
-            Task::Upgrade => None,
+            Task::PlanAsRecorded | Task::Upgrade => None,
         };
         let is_ours =
             other_owner.is_none() && record.as_ref().is_some_and(|it| Some(&it.inputs) == inputs);
-        if is_ours && current.is_ok() {
+        if is_ours && current.is_ok() && !self.request.replans {
             return Ok(Decision::Keep(current.ok()));
         }
         if let Some(stored) = snapshot.last_valid().filter(|_| is_ours && snapshot.lacks_twin()) {
             return Ok(Decision::RebuildTwin(stored));
         }
 
-        let liveness = self.liveness(snapshot);
+        let activity = self.activity(snapshot);
         if let Some(owner) = other_owner
-            && (liveness != Liveness::Idle || inputs.is_none())
+            && (activity != Activity::Idle || inputs.is_none())
         {
             let objection =
-                liveness.objection().map(|it| format!(", and {it}")).unwrap_or_default();
+                activity.objection().map(|it| format!(", and {it}")).unwrap_or_default();
             bail!("the config belongs to {owner:?}, not to {:?}{objection}", self.owner());
         }
 
@@ -61,9 +61,10 @@ impl Run<'_> {
             (Ok(_), Some(record), _) if other_owner.is_some() => {
                 format!("the config belongs to {:?}", record.owner)
             }
+            _ if self.request.replans && !is_newer => "--replan was given".into(),
             (Ok(_), Some(record), Some(inputs)) => changes(&record.inputs, inputs)?,
             (Ok(_), None, _) if is_newer => "a newer spdk-agent wrote the config's record".into(),
-            (Ok(stored), None, Some(inputs)) => match self.adoptable(stored, inputs, &liveness) {
+            (Ok(stored), None, Some(inputs)) => match self.adoptable(stored, inputs, &activity) {
                 Ok(record) => return Ok(Decision::Adopt(stored.config.clone(), record)),
                 Err(misfit) => {
                     format!("the config has no record, and cannot be adopted: {misfit:#}")
@@ -72,9 +73,10 @@ impl Run<'_> {
         };
 
         let is_absent = matches!(current, Err(ReadError::Absent(_)));
-        if let Some(objection) = liveness.objection() {
+        if let Some(objection) = activity.objection() {
             ensure!(inputs.is_some(), "{objection}, so --upgrade has changed nothing");
-            if is_absent && matches!(liveness, Liveness::Unknown(_)) {
+            ensure!(!self.request.replans, "{objection}, so --replan has changed nothing");
+            if is_absent && matches!(activity, Activity::Unknown(_)) {
                 bail!("{objection}, so no config is planned");
             }
             self.console.warn(&format!("{objection}, so nothing is changed, although {reason}"));
@@ -90,6 +92,13 @@ impl Run<'_> {
             self.console
                 .warn(&format!("mending one of the two files from the other, since {reason}"));
             return Ok(Decision::Restore(sound));
+        }
+        let is_asked_for = |it: &ConfigStamp| it.inputs == *inputs && it.owner == self.owner();
+        if let Some(withdrawn) = self.store().withdrawn()?.filter(|_| !self.request.replans)
+            && withdrawn.record.as_ref().is_some_and(is_asked_for)
+        {
+            self.console.say("Restoring the config that a failed run set aside.");
+            return Ok(Decision::Restore(withdrawn));
         }
         match current {
             // The edit is to this very deployment's file, and --upgrade needs it in place.
@@ -107,14 +116,17 @@ impl Run<'_> {
     pub(super) fn warn_of_misfits(&self, stored: &Stored) {
         match Survey::for_config(&self.request.settings.host, &stored.config) {
             Ok(survey) => {
-                survey.problems(stored).iter().for_each(|it| self.console.warn(&it.message))
+                for Problem { message, remedy, .. } in survey.problems(stored) {
+                    let advice = remedy.advice(&self.request.settings);
+                    self.console.warn(&format!("{message}. Fix: {advice}"));
+                }
             }
             Err(error) => self.console.warn(&format!("cannot check the host: {error}")),
         }
     }
 }
 
-fn record_in_force(snapshot: &Snapshot) -> Option<Record> {
+fn record_in_force(snapshot: &Snapshot) -> Option<ConfigStamp> {
     match (snapshot.stored(), snapshot.last_valid()) {
         (Err(ReadError::Absent(_)), _) => None,
         (_, Some(last_valid)) => last_valid.record,

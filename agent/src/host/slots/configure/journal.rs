@@ -4,10 +4,10 @@ use anyhow::ensure;
 
 use super::Run;
 use super::apply::Step;
-use crate::slots::config::BlockEntry;
-use crate::slots::ownership::History;
-use crate::slots::plan::Entry;
-use crate::slots::select::{Chosen, Selection};
+use crate::host::slots::config::BlockEntry;
+use crate::host::slots::ownership::History;
+use crate::host::slots::plan::DriveEntry;
+use crate::host::slots::select::{Chosen, Selection};
 
 const SMALLEST_JOURNAL: u64 = 2 << 30;
 const ALIGNMENT: u64 = 1 << 20;
@@ -78,7 +78,7 @@ impl Selection {
             let mut part = whole.clone();
             (part.identity.serial, part.identity.size) =
                 (Some(entry.serial.clone()), Some(entry.size));
-            part.entry = Entry::Block(Box::new(entry));
+            part.entry = DriveEntry::Block(Box::new(entry));
             self.chosen.push(part);
         }
     }

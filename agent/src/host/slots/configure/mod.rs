@@ -1,40 +1,47 @@
 //! Brings the config in line with the settings, without disturbing a worker that serves I/O.
 
+mod activity;
 mod adopt;
 mod apply;
+mod changes;
 mod decide;
 mod journal;
-mod liveness;
 mod propose;
 mod upgrade;
 
 use std::fs::File;
 
+pub use activity::{Activity, of_sockets};
 use anyhow::{Context, anyhow, bail, ensure};
 pub use apply::Step;
-pub use liveness::{Liveness, of_sockets};
 
 use self::decide::Decision;
 use self::propose::Proposal;
 use super::config::Config;
-use super::record::{DEFAULT_OWNER, Inputs, Record};
 use super::select::Skipped;
+use super::stamp::{ConfigStamp, DEFAULT_OWNER, Inputs};
 use super::store::{Snapshot, Store, Stored};
-use crate::host::HostSettings;
+use crate::base::folders::{HostSettings, shell_word};
 
 const TURN_FILE: &str = ".configure.lock";
 
+#[derive(Clone)]
 pub struct Request {
     pub settings: HostSettings,
     pub owner: Option<String>,
     pub task: Task,
+    /// Whether to plan anew although the settings are those of the config.
+    pub replans: bool,
     pub force: bool,
     pub loads_drivers: bool,
     pub dry_run: bool,
 }
 
+#[derive(Clone)]
 pub enum Task {
     Plan(Box<Inputs>),
+    /// Plan with the settings that the config was made with.
+    PlanAsRecorded,
     /// Adopt a hand edit.
     Upgrade,
 }
@@ -46,6 +53,8 @@ pub trait Console {
     fn show_plan(&self, config: Option<&Config>, skipped: &[Skipped], steps: &[Step]);
     /// Asks whether the steps just shown may destroy data. It fails if nobody can answer.
     fn confirm(&self) -> anyhow::Result<bool>;
+    /// Asks whether the slots may change as just warned of. With no person to ask, they may.
+    fn allows_slot_changes(&self) -> bool;
     /// Step `number` of `count` begins, or with none, the work has ended.
     fn progress(&self, number: usize, count: usize, step: Option<&Step>);
 }
@@ -55,7 +64,7 @@ pub struct Run<'a> {
     pub request: &'a Request,
     pub console: &'a dyn Console,
     /// Asks whether an instance lives, going by its socket or its pod.
-    pub instances: &'a dyn Fn() -> Liveness,
+    pub instances: &'a dyn Fn() -> Activity,
 }
 
 impl Run<'_> {
@@ -66,6 +75,34 @@ impl Run<'_> {
             true => self.store().peek()?,
             false => self.healed_files()?,
         };
+        if !self.request.replans {
+            return self.act_on(snapshot);
+        }
+        Run { request: &self.completed_request(&snapshot)?, ..*self }.act_on(snapshot)
+    }
+
+    /// The request, with the config's own owner and settings where it gives none.
+    fn completed_request(&self, snapshot: &Snapshot) -> anyhow::Result<Request> {
+        let mut request = self.request.clone();
+        let set_aside = self.store().set_aside_files()?;
+        let recorded = [snapshot].into_iter().chain(&set_aside).find_map(|files| {
+            let record = files.last_valid().map_or_else(|| files.record().ok()?, |it| it.record);
+            match record {
+                Some(record) => Some((Some(record.owner), record.inputs)),
+                None => Some((None, Inputs::of(&files.last_valid()?.config)?)),
+            }
+        });
+        let (owner, inputs) = recorded.unzip();
+        request.owner = request.owner.or(owner.flatten());
+        if let Task::PlanAsRecorded = request.task {
+            let inputs =
+                inputs.context("no settings are recorded: give --max-lvol and the others")?;
+            request.task = Task::Plan(Box::new(inputs));
+        }
+        Ok(request)
+    }
+
+    fn act_on(&self, snapshot: Snapshot) -> anyhow::Result<Option<Config>> {
         match self.decide(&snapshot)? {
             Decision::Keep(stored) => {
                 self.report_kept(stored.as_ref());
@@ -76,6 +113,7 @@ impl Run<'_> {
                 if !self.request.dry_run {
                     self.replace(&stored, Some(&snapshot))?;
                 }
+                self.warn_of_misfits(&stored);
                 self.load_drivers(&stored.config);
                 Ok(Some(stored.config))
             }
@@ -91,13 +129,14 @@ impl Run<'_> {
 
     /// For a run that its settings have stopped: it must not leave another owner's file in force.
     pub fn abandon(&self) -> anyhow::Result<()> {
-        if !self.store().path().exists() {
+        if !self.store().path().try_exists()? {
             return Ok(());
         }
         let _turn = self.await_turn()?;
         let snapshot = self.healed_files()?;
-        if self.is_another_owners(&snapshot) && self.liveness(&snapshot) == Liveness::Idle {
+        if self.is_another_owners(&snapshot) && self.activity(&snapshot) == Activity::Idle {
             self.set_aside()?;
+            self.tell_way_back();
         }
         Ok(())
     }
@@ -152,7 +191,7 @@ impl Run<'_> {
         self.console.say(&format!("Keeping {}.", self.store().path().display()));
     }
 
-    fn adopt(&self, config: Config, record: &Record) -> anyhow::Result<Config> {
+    fn adopt(&self, config: Config, record: &ConfigStamp) -> anyhow::Result<Config> {
         self.console.show_plan(Some(&config), &[], &[]);
         let verb = if self.request.dry_run { "Would adopt" } else { "Adopting" };
         self.console.say(&format!("{verb} {} as it is.", self.store().path().display()));
@@ -164,25 +203,40 @@ impl Run<'_> {
     }
 
     fn replan(&self, inputs: &Inputs, snapshot: &Snapshot) -> anyhow::Result<Config> {
-        let set_aside = self.store().set_aside_files()?;
-        let earlier = [snapshot].into_iter().chain(&set_aside).find_map(Snapshot::last_valid);
-        let proposal = self.propose(inputs, earlier.as_ref());
+        let proposal = self.propose(inputs, snapshot);
         if self.request.dry_run {
             return proposal.map(|proposal| proposal.config);
         }
         let agreed = proposal.and_then(|proposal| {
-            Ok((proposal.steps.is_empty() || self.console.confirm()?).then_some(proposal))
+            let is_agreed = match proposal.steps.is_empty() {
+                true => !proposal.disturbs_slots || self.console.allows_slot_changes(),
+                false => self.console.confirm()?,
+            };
+            Ok(is_agreed.then_some(proposal))
         });
         if matches!(agreed, Ok(None)) && !self.is_another_owners(snapshot) {
             bail!("not confirmed, so nothing was changed");
         }
+        // A file that was made with these very settings is not stale.
+        let record = snapshot.stored().ok().map(|stored| stored.record);
+        let is_current = record.is_some_and(|record| match record {
+            Some(record) => record.inputs == *inputs && record.owner == self.owner(),
+            None => self.request.replans,
+        });
+        let agreed = match agreed {
+            Err(cause) if is_current => bail!("{cause:#}; the config stays as it was"),
+            agreed => agreed,
+        };
         // A question can stay open for a long time.
         self.require_idle(snapshot)?;
         let carried_out = agreed.and_then(|it| {
             self.carry_out(inputs, it.context("not confirmed, so no drive was changed")?)
         });
         carried_out.map_err(|cause| match self.set_aside() {
-            Ok(()) => cause,
+            Ok(()) => {
+                self.tell_way_back();
+                cause
+            }
             Err(failure) => anyhow!("{cause:#}; {failure:#}"),
         })
     }
@@ -193,7 +247,8 @@ impl Run<'_> {
             self.set_aside()?;
             self.take_steps(inputs, &mut proposal)?;
         }
-        let record = Record::new(self.owner(), inputs, proposal.selection.identities());
+        let record = ConfigStamp::new(self.owner(), inputs, proposal.selection.identities())
+            .placed_as(&proposal.config);
         let stored = Stored { config: proposal.config.clone(), record: Some(record) };
         self.write_system_info(&proposal)?;
         self.replace(&stored, None)?;
@@ -211,6 +266,19 @@ impl Run<'_> {
         locked.write(stored)?;
         self.console.say(&format!("Wrote {}.", self.store().path().display()));
         Ok(())
+    }
+
+    fn tell_way_back(&self) {
+        let by_hand = "take the ending .set-aside-<time> off the newest copies";
+        let way = match self.store().withdrawn().ok().flatten().and_then(|stored| stored.record) {
+            Some(ConfigStamp { owner, inputs, .. }) => {
+                let flags = format!("configure {} --owner {}", inputs.flags(), shell_word(owner));
+                format!("run `{}`, or {by_hand}", self.request.settings.command(&flags))
+            }
+            None if self.store().set_aside_files().is_ok_and(|it| it.is_empty()) => return,
+            None => by_hand.to_owned(),
+        };
+        self.console.warn(&format!("no config is in use now; to get the old one back, {way}"));
     }
 
     fn set_aside(&self) -> anyhow::Result<()> {

@@ -1,50 +1,59 @@
 //! Works out a new config, and what must be done to drives for it. It leaves them as they are.
 
 use anyhow::{Context, bail, ensure};
-use indicatif::HumanBytes;
 use probes::cpu::Cpus;
-use probes::memory::Memory;
 use probes::usage::Usage;
 use probes::{Host, net};
 
 use super::Run;
 use super::apply::Step;
-use crate::slots::config::Config;
-use crate::slots::cpus::check_cores_allowed;
-use crate::slots::layout::Topology;
-use crate::slots::ownership::History;
-use crate::slots::plan::{Near, plan, share_cpus};
-use crate::slots::record::Inputs;
-use crate::slots::select::{Selection, Selector};
-use crate::slots::store::Stored;
-use crate::slots::survey::Survey;
+use crate::host::slots::config::Config;
+use crate::host::slots::cpus::{check_cores_allowed, ranges};
+use crate::host::slots::layout::Topology;
+use crate::host::slots::ownership::History;
+use crate::host::slots::placements::Placements;
+use crate::host::slots::plan::{Near, Past, plan, share_cpus};
+use crate::host::slots::select::{Selection, Selector};
+use crate::host::slots::stamp::{DEFAULT_OWNER, Inputs};
+use crate::host::slots::store::{Snapshot, Stored};
+use crate::host::slots::survey::Survey;
 
 pub struct Proposal {
     pub config: Config,
     pub selection: Selection,
     /// Each of these destroys data.
     pub steps: Vec<Step>,
+    /// Whether it drops a slot, or takes a drive to another.
+    pub disturbs_slots: bool,
+    pub past: Past,
     pub topology: Topology,
     pub interfaces: Vec<Near<String>>,
 }
 
 impl Run<'_> {
-    pub(super) fn propose(
-        &self,
-        inputs: &Inputs,
-        earlier: Option<&Stored>,
-    ) -> anyhow::Result<Proposal> {
+    pub(super) fn propose(&self, inputs: &Inputs, snapshot: &Snapshot) -> anyhow::Result<Proposal> {
+        let set_aside = self.store().set_aside_files()?;
+        let configs = [snapshot].into_iter().chain(&set_aside).filter_map(Snapshot::last_valid);
+        let configs = Vec::from_iter(configs);
+        // Copies that lost files had replaced are out of date, so their sizes are not kept.
+        let is_lost = !snapshot.is_empty() && snapshot.last_valid().is_none();
+        let reusable = configs.iter().filter(|stored| !is_lost && self.is_own(stored));
         let host = &self.request.settings.host;
         let survey = Survey::read(host, inputs.filters.lblk)?;
         let (topology, interfaces) = (survey.topology(), interfaces(host)?);
         // A socket that does not exist explains more than the drives that it rules out.
         share_cpus(inputs, &topology)?;
 
-        let selector = self.selector(&survey, earlier)?;
+        let selector = self.selector(&survey, configs.first())?;
         let mut selection = selector.select(inputs);
         selection.warnings.iter().for_each(|warning| self.console.warn(warning));
+        let past = Past {
+            places: selection.places(&selector.placements, inputs),
+            slots: selector.placements.last_slots(),
+            configs: reusable.cloned().collect(),
+        };
         let planned = self.steps(inputs, &selector, &mut selection).and_then(|steps| {
-            let config = plan(inputs, &topology, &interfaces, &selection.entries())?;
+            let config = plan(inputs, &topology, &interfaces, &selection.entries(), &past)?;
             check_cores_allowed(&config.isolated_cores, &survey.allowed_cpus)?;
             Ok((config, steps))
         });
@@ -53,8 +62,21 @@ impl Run<'_> {
 
         self.console.show_plan(Some(&config), &selection.skipped, &steps);
         sibling_warning(&survey.cpus).inspect(|warning| self.console.warn(warning));
-        self.warn_of_size(&config);
-        Ok(Proposal { config, selection, steps, topology, interfaces })
+        let left_out = topology.left_out();
+        if !left_out.is_empty() && left_out.iter().all(|it| !config.isolated_cores.contains(it)) {
+            let cpus = ranges(&left_out);
+            self.console.warn(&format!("no slot gets CPU {cpus}, whose core lacks a thread"));
+        }
+        let changes = selection.changes(&selector.placements, &config);
+        changes.others.iter().chain(&changes.upheavals).for_each(|it| self.console.warn(it));
+        let disturbs_slots = !changes.upheavals.is_empty();
+        Ok(Proposal { config, selection, steps, disturbs_slots, past, topology, interfaces })
+    }
+
+    /// Adding or dropping `--owner` makes no other deployment.
+    fn is_own(&self, stored: &Stored) -> bool {
+        let owners = stored.record.as_ref().map(|record| [record.owner.as_str(), self.owner()]);
+        owners.is_none_or(|owners| owners[0] == owners[1] || owners.contains(&DEFAULT_OWNER))
     }
 
     pub(super) fn selector<'s>(
@@ -62,12 +84,20 @@ impl Run<'_> {
         survey: &'s Survey,
         earlier: Option<&'s Stored>,
     ) -> anyhow::Result<Selector<'s>> {
-        let (host, force) = (&self.request.settings.host, self.request.force);
-        let usage = Usage::read(host).context("cannot tell which drives are in use")?;
-        let inspector = (!self.request.dry_run).then(|| self.drives());
-        let files = [self.store().peek()?].into_iter().chain(self.store().set_aside_files()?);
-        let history = History::new(self.owner(), files);
-        Ok(Selector { host, survey, usage, earlier, history, force, inspector })
+        let host = &self.request.settings.host;
+        let files = [vec![self.store().peek()?], self.store().set_aside_files()?].concat();
+        Ok(Selector {
+            host,
+            survey,
+            usage: Usage::read(host).context("cannot tell which drives are in use")?,
+            earlier,
+            placements: Placements::new(&files),
+            history: History::new(self.owner(), files),
+            force: self.request.force,
+            skips_named: self.request.replans,
+            drives: self.drives(),
+            may_lend: !self.request.dry_run,
+        })
     }
 
     /// What `selection` takes. It then lists the drives as those steps will leave them.
@@ -98,27 +128,6 @@ impl Run<'_> {
             }
         }
         Ok(steps)
-    }
-
-    pub(super) fn warn_of_size(&self, config: &Config) {
-        const CONTROL_PLANE_CPU_LIMIT: usize = 64;
-        if config.slots.iter().any(|slot| slot.isolated.len() >= CONTROL_PLANE_CPU_LIMIT) {
-            self.console.warn(&format!(
-                "the control plane refuses a slot of {CONTROL_PLANE_CPU_LIMIT} or more CPUs: use \
-                 --nodes-per-socket 2, or set a vCPU count for the cluster"
-            ));
-        }
-        let sizes = config.slots.iter().flat_map(|slot| [slot.hugepage_bytes(), slot.sys_memory]);
-        let needed = sizes.fold(0, u64::saturating_add);
-        match Memory::read(&self.request.settings.host).map(|it| it.available + it.huge_total) {
-            Ok(available) if available >= needed => {}
-            Ok(available) => self.console.warn(&format!(
-                "the slots need {} of memory, and only {} is available",
-                HumanBytes(needed),
-                HumanBytes(available)
-            )),
-            Err(error) => self.console.warn(&format!("cannot check the memory: {error}")),
-        }
     }
 }
 

@@ -1,25 +1,29 @@
 //! Deals CPUs, drives and interfaces out to slots. It neither reads nor changes the host.
 
+mod deal;
+mod past;
 #[cfg(test)]
 pub mod tests;
 
 use anyhow::ensure;
+pub use past::Past;
 
 use super::config::{BlockEntry, Config, Slot, Socket};
 use super::layout::Topology;
-use super::record::Inputs;
+use super::placements::SlotKey;
+use super::stamp::Inputs;
 use super::validate::check_applicable;
 
 const MIN_HOST_CPUS: usize = 6;
 
 /// A drive as a slot lists it.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Entry {
+pub enum DriveEntry {
     Pci(String),
     Block(Box<BlockEntry>),
 }
 
-impl Entry {
+impl DriveEntry {
     /// Its PCI address, or its serial.
     pub fn id(&self) -> &str {
         match self {
@@ -44,31 +48,33 @@ pub fn plan(
     inputs: &Inputs,
     topology: &Topology,
     interfaces: &[Near<String>],
-    drives: &[Near<Entry>],
+    drives: &[Near<DriveEntry>],
+    past: &Past,
 ) -> anyhow::Result<Config> {
+    let keys = SlotKey::all(inputs.slot_sockets());
+    let shares = share_cpus(inputs, topology)?.into_iter().zip(deal::deal(&keys, drives, past));
     let mut slots = Vec::new();
-    for (socket, isolated) in share_cpus(inputs, topology)? {
+    for (number, ((socket, cpus), drives)) in shares.enumerate() {
+        ensure!(!drives.is_empty(), "no drive is left for slot {number}, on socket {socket}");
         let local = interfaces.iter().filter(|(_, near)| *near == Some(socket));
         let nic_ports = local.map(|(name, _)| name.clone()).collect();
         let (max_lvol, max_size) = (inputs.max_lvol, inputs.max_size);
-        slots.push(Slot { socket, isolated, nic_ports, max_lvol, max_size, ..Slot::default() });
-    }
-
-    deal(&mut slots, drives, None);
-    for (socket, slots) in
-        inputs.sockets_to_use.iter().zip(slots.chunks_mut(inputs.nodes_per_socket))
-    {
-        deal(slots, drives, Some(*socket));
-    }
-
-    for (number, slot) in slots.iter_mut().enumerate() {
-        ensure!(
-            slot.drives().next().is_some(),
-            "no drive is left for slot {number}, on socket {}",
-            slot.socket
-        );
-        slot.lay_out(topology, slot.isolated.clone());
-        slot.size_memory();
+        let mut slot = Slot { socket, nic_ports, max_lvol, max_size, ..Slot::default() };
+        for (entry, _) in drives {
+            match entry {
+                DriveEntry::Pci(address) => slot.ssd_pcis.push(address.clone()),
+                DriveEntry::Block(it) => {
+                    slot.lblk_devices.get_or_insert_default().push(*it.clone())
+                }
+            }
+        }
+        if let Some(earlier) = past.slots_on(socket, inputs, topology) {
+            slot = earlier[keys[number].position].carry_over(slot, topology);
+        } else {
+            slot.lay_out(topology, cpus);
+            slot.size_memory();
+        }
+        slots.push(slot);
     }
     let config = Config::new(slots);
     check_applicable(&config, &topology.cpus())?;
@@ -88,16 +94,4 @@ pub fn share_cpus(inputs: &Inputs, topology: &Topology) -> anyhow::Result<Vec<(S
         shares.extend(cpus.into_iter().map(|cpus| (socket, cpus)));
     }
     Ok(shares)
-}
-
-/// Hands the drives that are near `socket` to `slots` in turn.
-fn deal(slots: &mut [Slot], drives: &[Near<Entry>], socket: Option<Socket>) {
-    let drives = drives.iter().filter(|(_, near)| *near == socket);
-    for (number, (entry, _)) in (0..slots.len()).cycle().zip(drives) {
-        let slot = &mut slots[number];
-        match entry {
-            Entry::Pci(address) => slot.ssd_pcis.push(address.clone()),
-            Entry::Block(entry) => slot.lblk_devices.get_or_insert_default().push(*entry.clone()),
-        }
-    }
 }

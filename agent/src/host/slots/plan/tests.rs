@@ -4,10 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::slots::config::Roles;
-use crate::slots::cpus::{self, ranges};
-use crate::slots::record::Filters;
-use crate::slots::{hugepage_need, recalculate_cores_distribution};
+use crate::host::slots::config::Roles;
+use crate::host::slots::cpus::{self, ranges};
+use crate::host::slots::stamp::Filters;
+use crate::host::slots::{hugepage_need, recalculate_cores_distribution};
 
 pub fn inputs(sockets: &[Socket], nodes_per_socket: usize, max_lvol: u64) -> Inputs {
     let (sockets_to_use, filters) = (sockets.to_vec(), Filters::default());
@@ -18,13 +18,13 @@ pub fn inputs(sockets: &[Socket], nodes_per_socket: usize, max_lvol: u64) -> Inp
 pub fn topology(sockets: u32, cpus: u32, smt: bool) -> Topology {
     let run = cpus / sockets / if smt { 2 } else { 1 };
     let of = |socket| (socket, (0..cpus).filter(|cpu| cpu / run % sockets == socket).collect());
-    Topology { sockets: (0..sockets).map(of).collect(), smt }
+    Topology { sockets: (0..sockets).map(of).collect(), smt, ..Topology::default() }
 }
 
 /// A drive for each of `sockets`, where -1 is unknown.
-pub fn drives(sockets: &[i32]) -> Vec<Near<Entry>> {
+pub fn drives(sockets: &[i32]) -> Vec<Near<DriveEntry>> {
     let drive = |(number, socket): (usize, &i32)| {
-        (Entry::Pci(format!("0000:{:02x}:00.0", number + 1)), Socket::try_from(*socket).ok())
+        (DriveEntry::Pci(format!("0000:{:02x}:00.0", number + 1)), Socket::try_from(*socket).ok())
     };
     sockets.iter().enumerate().map(drive).collect()
 }
@@ -64,7 +64,9 @@ fn layouts_roles_and_memory_are_those_of_simplyblocks_tool() {
     let (mut rows, mut pages) = (Vec::new(), Vec::new());
     for (sockets, cpus, smt, per_socket, near, max_lvol) in hosts {
         let inputs = inputs(&Vec::from_iter(0..sockets), per_socket, max_lvol);
-        let config = plan(&inputs, &topology(sockets, cpus, smt), &[], &drives(near)).unwrap();
+        let config =
+            plan(&inputs, &topology(sockets, cpus, smt), &[], &drives(near), &Default::default())
+                .unwrap();
         pages.extend(hugepage_need(&config).into_values());
         rows.extend(config.slots.iter().map(|slot| {
             format!(
@@ -111,7 +113,8 @@ fn recalculated_roles_are_positions_in_the_list_as_given() {
 #[test]
 fn a_config_that_spdk_could_not_start_from_is_not_applicable() {
     let host = topology(1, 32, false);
-    let good = plan(&inputs(&[0], 2, 10), &host, &[], &drives(&[0, 0])).unwrap();
+    let good =
+        plan(&inputs(&[0], 2, 10), &host, &[], &drives(&[0, 0]), &Default::default()).unwrap();
     let refusal = |spoil: fn(&mut [Slot])| {
         let mut config = good.clone();
         spoil(&mut config.slots);
@@ -161,7 +164,7 @@ proptest! {
         let host = topology(4, 8 * cores, smt);
         let near = [vec![0, 0, 1, 1, 2, 2, 3, 3], extra_drives].concat();
         let (inputs, offered) = (inputs(&used, per_socket, max_lvol), drives(&near));
-        let config = plan(&inputs, &host, &[], &offered).unwrap();
+        let config = plan(&inputs, &host, &[], &offered, &Default::default()).unwrap();
 
         prop_assert!(config.slots.iter().map(|slot| slot.socket).eq(inputs.slot_sockets()));
         let mut taken = BTreeSet::new();
@@ -176,7 +179,7 @@ proptest! {
             prop_assert!(cpus.iter().filter(|cpu| !taken.contains(cpu)).count() >= 2);
         }
         for (entry, near) in &offered {
-            let lists = |slot: &&Slot| slot.drives().any(|it| Entry::Pci(it.into()) == *entry);
+            let lists = |slot: &&Slot| slot.drives().any(|it| DriveEntry::Pci(it.into()) == *entry);
             let holders = Vec::from_iter(config.slots.iter().filter(lists));
             prop_assert_eq!(holders.len(), usize::from(near.is_none_or(|it| used.contains(&it))));
             prop_assert!(holders.iter().all(|slot| near.is_none_or(|it| it == slot.socket)));

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::ensure;
-use probes::block::{BlockDevice, Kind};
+use anyhow::{bail, ensure};
+use probes::block::{self, BlockDevice, Kind};
 
-use super::{Chosen, Selection, Selector, names_of, off_socket, require_idle};
-use crate::slots::config::{BlockEntry, Socket};
-use crate::slots::plan::Entry;
-use crate::slots::record::{Filters, Identity, Inputs};
-use crate::slots::survey::Survey;
+use super::{Chosen, Findings, Selection, Selector, names_of, require_idle};
+use crate::host::drives::Owner;
+use crate::host::slots::config::{BlockEntry, Socket};
+use crate::host::slots::plan::DriveEntry;
+use crate::host::slots::stamp::{Filters, Inputs, RecordedDrive};
+use crate::host::slots::survey::Survey;
 
 impl Selector<'_> {
     pub(super) fn select_block(&self, inputs: &Inputs) -> Selection {
@@ -29,13 +30,30 @@ impl Selector<'_> {
             } else {
                 (!named.is_empty() && !is_named).then(|| "it is not among the drives named".into())
             };
-            match unwanted.or(off_socket(inputs, socket_of(device))) {
-                Some(reason) => selection.skip(label, reason),
-                None => selection.note(label, is_named, self.vet_block(device, chosen_as)),
+            let serial = &device.serial;
+            let off_socket = || self.off_socket(inputs, socket_of(device), serial, Some(serial));
+            if let Some(reason) = unwanted.or_else(off_socket) {
+                selection.skip(label, reason);
+                continue;
             }
+            let verdict = self.require_one_path(&selection, device);
+            let verdict = verdict.and_then(|()| self.vet_block(device, chosen_as));
+            selection.note(label, is_named && !self.skips_named, verdict);
         }
         selection.check_identities(self.survey);
         selection
+    }
+
+    /// Fails if `selection` has the disk of `device` by another path.
+    fn require_one_path(&self, selection: &Selection, device: &BlockDevice) -> anyhow::Result<()> {
+        let disks = block::disks(self.host)?;
+        let disk_of = |name: &str| disks.iter().find(|it| it.volumes().any(|it| it.name == name));
+        let Some(own) = disk_of(&device.name) else { bail!("it is gone") };
+        let others = selection.chosen.iter().filter_map(|it| disk_of(&it.entry.block()?.name));
+        for other in others.filter(|other| other.name != own.name) {
+            ensure!(!own.is_same_drive(self.host, other)?, "it is another path to {}", other.name);
+        }
+        Ok(())
     }
 
     /// Whether a slot may have `device`, which was asked for by the names in `chosen_as`.
@@ -46,20 +64,28 @@ impl Selector<'_> {
     ) -> anyhow::Result<Chosen> {
         ensure!(!device.is_virtual(), "it is a virtual device");
         require_idle(self.usage.of_block_device(&device.name))?;
+        let disk = self.disk_of(&device.name)?;
+        if let Some(unfit) = disk.unfitness(self.host)? {
+            bail!("{unfit}");
+        }
         ensure!(!device.ro, "it is read-only");
         ensure!(device.size > 0, "it is empty");
         let mut earlier = self.earlier.iter().flat_map(|stored| stored.config.block_entries());
         let earlier = earlier.find(|entry| entry.serial == device.serial);
-        let is_ours = self.earlier.is_some_and(|stored| stored.has_serial(&device.serial))
-            && self.history.has_used_whole(&device.serial);
-        let claim = self.claim(is_ours, !chosen_as.is_empty());
-        let foreign = self.admit([&device.name], claim)?;
+        let was_ours = self.history.has_used_whole(&device.serial);
+        let in_config = self.earlier.is_some_and(|it| it.has_serial(&device.serial));
+        let (owner, is_named) = (Owner::by_serial(in_config, was_ours), !chosen_as.is_empty());
+        if let Some(remoteness) = disk.remoteness(self.host)? {
+            ensure!(owner.is_a_slot() || is_named, "{remoteness}; to use it anyway, name it");
+        }
+        let claim = owner.claim_to_take(is_named && self.force);
+        let Findings { foreign, caution } = self.admit([&device.name], claim)?;
         let entry =
             BlockEntry { journal: earlier.and_then(|it| it.journal), ..block_entry(device) };
         Ok(Chosen {
-            entry: Entry::Block(Box::new(entry)),
+            entry: DriveEntry::Block(Box::new(entry)),
             socket: socket_of(device),
-            identity: Identity {
+            identity: RecordedDrive {
                 serial: Some(device.serial.clone()),
                 model: Some(device.model.clone()).filter(|model| !model.is_empty()),
                 size: Some(device.size),
@@ -67,6 +93,7 @@ impl Selector<'_> {
             },
             claim,
             foreign,
+            caution,
         })
     }
 
@@ -76,8 +103,9 @@ impl Selector<'_> {
         let by_link = |link: &str| Some(self.linked(link)?.serial.clone());
         let by_serial =
             |serial: &str| Some(devices().find(|it| it.serial == serial)?.serial.clone());
-        let mut named = self.resolve(filters, |filters| &filters.blk_names, by_link);
-        named.extend(self.resolve(filters, |filters| &filters.blk_serials, by_serial));
+        let same = |serial: &str| Some(serial.to_owned());
+        let mut named = self.resolve(filters, |filters| &filters.blk_names, by_link, same);
+        named.extend(self.resolve(filters, |filters| &filters.blk_serials, by_serial, same));
         named
     }
 
@@ -113,7 +141,7 @@ impl Selector<'_> {
                         .first()
                         .unwrap_or(&format!("--blk-serials {}", device.serial))
                 )),
-                (Some(_), None) => selection.refusals.push(absent),
+                (Some(_), None) => self.miss(selection, absent),
                 (None, None) if self.linked(name).is_none() => {
                     selection.warnings.push(format!("--blk-names-exclude: {absent}"));
                 }

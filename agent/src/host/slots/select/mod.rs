@@ -8,16 +8,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, bail};
 pub use lblk::block_entry;
 pub use nvme::kind_mismatch;
+use probes::Host;
+use probes::block::{self, Disk};
 use probes::usage::{Usage, Verdict};
-use probes::{Host, block, signatures};
 
 use super::config::{Config, Socket};
 use super::ownership::History;
-use super::plan::{Entry, Near};
-use super::record::{Filters, Identity, Inputs};
+use super::placements::Placements;
+use super::plan::{DriveEntry, Near};
+use super::stamp::{Filters, Inputs, RecordedDrive};
 use super::store::Stored;
 use super::survey::Survey;
-use crate::devices::{Claim, Drives};
+use crate::host::drives::{Claim, Drives, Target};
 
 pub struct Selector<'a> {
     pub host: &'a Host,
@@ -27,18 +29,31 @@ pub struct Selector<'a> {
     pub earlier: Option<&'a Stored>,
     pub history: History,
     pub force: bool,
-    /// What lends a drive to the kernel for a look at it, unless nothing may be changed.
-    pub inspector: Option<Drives>,
+    pub placements: Placements,
+    /// Whether a named drive that cannot be had is skipped like any other.
+    pub skips_named: bool,
+    pub drives: Drives,
+    /// Whether a drive may be lent to the kernel for a look at it.
+    pub may_lend: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Chosen {
-    pub entry: Entry,
+    pub entry: DriveEntry,
     pub socket: Option<Socket>,
-    pub identity: Identity,
+    pub identity: RecordedDrive,
     pub claim: Claim,
     /// What `--force` overrode.
     pub foreign: Vec<String>,
+    /// What to tell whoever takes it.
+    pub caution: Option<String>,
+}
+
+/// What is on a drive that may be taken.
+#[derive(Default)]
+struct Findings {
+    foreign: Vec<String>,
+    caution: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -58,7 +73,10 @@ pub struct Selection {
 
 impl Selector<'_> {
     pub fn select(&self, inputs: &Inputs) -> Selection {
-        if inputs.filters.lblk { self.select_block(inputs) } else { self.select_nvme(inputs) }
+        let mut selection =
+            if inputs.filters.lblk { self.select_block(inputs) } else { self.select_nvme(inputs) };
+        selection.warnings.extend(selection.chosen.iter().filter_map(|it| it.caution.clone()));
+        selection
     }
 
     /// Fails if anything uses a drive of `config`.
@@ -77,17 +95,19 @@ impl Selector<'_> {
         let controllers = config.drives().filter_map(|drive| self.survey.controller(drive));
         let namespaces = controllers.flat_map(|it| &it.namespaces).map(|it| &it.name);
         let devices = config.block_entries().filter_map(|entry| self.survey.block_device(entry));
-        self.admit(namespaces.chain(devices.map(|device| &device.name)), Claim::Forced)
+        Ok(self.admit(namespaces.chain(devices.map(|device| &device.name)), Claim::Forced)?.foreign)
     }
 
     /// The drives that each of the names in `list` stands for, as ids.
     ///
-    /// While the list stays the same, a name keeps the drive that it first chose.
+    /// While the list stays the same, a name keeps the drive that it first chose, whose id
+    /// `today` gives.
     fn resolve(
         &self,
         filters: &Filters,
         list: fn(&Filters) -> &BTreeSet<String>,
         on_host: impl Fn(&str) -> Option<String>,
+        today: impl Fn(&str) -> Option<String>,
     ) -> BTreeMap<String, Vec<String>> {
         let record = self.earlier.and_then(|stored| stored.record.as_ref());
         let is_unchanged = record.is_some_and(|it| list(&it.inputs.filters) == list(filters));
@@ -97,18 +117,10 @@ impl Selector<'_> {
             let recorded = Vec::from_iter(recorded.map(|(id, _)| id.clone()));
             match on_host(name) {
                 Some(id) if recorded.is_empty() || !is_unchanged => vec![id],
-                _ => recorded,
+                _ => recorded.iter().filter_map(|id| today(id)).collect(),
             }
         };
         list(filters).iter().map(|name| (name.clone(), drives_of(name))).collect()
-    }
-
-    fn claim(&self, is_ours: bool, is_named: bool) -> Claim {
-        match (is_ours, is_named && self.force) {
-            (true, _) => Claim::Ours,
-            (false, true) => Claim::Forced,
-            (false, false) => Claim::Chosen,
-        }
     }
 
     /// What others left on the disks or partitions, if `--force` lets that pass.
@@ -116,27 +128,53 @@ impl Selector<'_> {
         &self,
         volumes: impl IntoIterator<Item = &'n String>,
         claim: Claim,
-    ) -> anyhow::Result<Vec<String>> {
-        let mut foreign = Vec::new();
+    ) -> anyhow::Result<Findings> {
+        let mut findings = Findings::default();
         for name in volumes.into_iter().filter(|_| claim != Claim::Ours) {
-            let disk =
-                block::disk_of(self.host, name)?.with_context(|| format!("{name} is gone"))?;
-            let volume = disk.partition(name).map_or(&disk.volume, |it| &it.volume);
-            foreign.extend(signatures::foreign(self.host, &disk, volume)?);
+            let content = self.drives.content(&Target::Block(name.clone()))?;
+            findings.foreign.extend(content.foreign(claim));
+            findings.caution =
+                findings.caution.or(content.warning().filter(|_| claim != Claim::Added));
         }
-        if !foreign.is_empty() && claim == Claim::Chosen {
-            bail!("it has {}; to use it anyway, name it and give --force", foreign.join(", "));
+        if !findings.foreign.is_empty() && claim != Claim::Forced {
+            bail!(
+                "it has {}; to use it anyway, name it and give --force",
+                findings.foreign.join(", ")
+            );
         }
-        Ok(foreign)
+        Ok(findings)
+    }
+
+    fn disk_of(&self, name: &str) -> anyhow::Result<Disk> {
+        block::disk_of(self.host, name)?.with_context(|| format!("{name} is gone"))
+    }
+
+    /// Why a drive is not for these slots. One that has moved to another socket keeps its slot.
+    fn off_socket(
+        &self,
+        inputs: &Inputs,
+        socket: Option<Socket>,
+        id: &str,
+        serial: Option<&str>,
+    ) -> Option<String> {
+        let unused = socket.filter(|socket| !inputs.sockets_to_use.contains(socket))?;
+        let reason = format!("it is on socket {unused}, which is not in --sockets-to-use");
+        self.placements.of(id, serial, inputs).is_none().then_some(reason)
+    }
+
+    /// Notes that a drive that the settings name is not there.
+    fn miss(&self, selection: &mut Selection, absence: String) {
+        if self.skips_named { &mut selection.warnings } else { &mut selection.refusals }
+            .push(absence);
     }
 }
 
 impl Selection {
-    pub fn entries(&self) -> Vec<Near<Entry>> {
+    pub fn entries(&self) -> Vec<Near<DriveEntry>> {
         self.chosen.iter().map(|chosen| (chosen.entry.clone(), chosen.socket)).collect()
     }
 
-    pub fn identities(&self) -> BTreeMap<String, Identity> {
+    pub fn identities(&self) -> BTreeMap<String, RecordedDrive> {
         self.chosen.iter().map(|it| (it.entry.id().to_owned(), it.identity.clone())).collect()
     }
 
@@ -159,11 +197,6 @@ impl Selection {
 pub fn names_of(named: &BTreeMap<String, Vec<String>>, id: &str) -> BTreeSet<String> {
     let names = named.iter().filter(|(_, ids)| ids.iter().any(|it| it == id));
     names.map(|(name, _)| name.clone()).collect()
-}
-
-fn off_socket(inputs: &Inputs, socket: Option<Socket>) -> Option<String> {
-    let unused = socket.filter(|socket| !inputs.sockets_to_use.contains(socket))?;
-    Some(format!("it is on socket {unused}, which is not in --sockets-to-use"))
 }
 
 fn require_idle(verdict: Verdict) -> anyhow::Result<()> {

@@ -1,34 +1,48 @@
 //! Files that are no longer in force stay under other names, and are never deleted.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 
-use super::{JOURNAL, Locked, NAMES, ReadError, Snapshot, Store};
-use crate::files;
+use super::journal::Contents;
+use super::{JOURNAL, Locked, NAMES, ReadError, Snapshot, Store, Stored};
+use crate::base::files;
 
 const SET_ASIDE: &str = ".set-aside-";
+/// An empty file. It tells files that a run took away from those that a person removed.
+pub(super) const WITHDRAWN: &str = ".sn_config_withdrawn";
 
 impl Store {
     /// All that was set aside, newest first.
     pub fn set_aside_files(&self) -> anyhow::Result<Vec<Snapshot>> {
-        let entries = match self.folder.read_dir() {
+        let entries = match self.folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             listed => listed.with_context(|| format!("cannot list {}", self.folder.display()))?,
         };
-        let names = entries.flatten().flat_map(|it| it.file_name().into_string());
-        let suffixes = names.filter_map(|name| Some(name[name.find(SET_ASIDE)?..].to_owned()));
-        let snapshot = |suffix: String| {
-            let copy = |name| {
-                Some((name, std::fs::read(self.folder.join(format!("{name}{suffix}"))).ok()?))
-            };
-            let contents = NAMES.into_iter().filter_map(copy).collect();
-            Snapshot { folder: self.folder.clone(), contents }
-        };
-        Ok(BTreeSet::from_iter(suffixes).into_iter().rev().map(snapshot).collect())
+        let mut by_time = BTreeMap::<String, Contents>::new();
+        for entry in entries {
+            let copy = entry.file_name().to_string_lossy().into_owned();
+            let Some((name, time)) = copy.split_once(SET_ASIDE) else { continue };
+            let Some(name) = NAMES.into_iter().find(|it| *it == name) else { continue };
+            // It may be all that says whose a drive is.
+            let content = std::fs::read(entry.path())
+                .with_context(|| format!("cannot read {}", entry.path().display()))?;
+            by_time.entry(time.to_owned()).or_default().insert(name, content);
+        }
+        let snapshot = |contents| Snapshot { folder: self.folder.clone(), contents };
+        Ok(by_time.into_values().rev().map(snapshot).collect())
+    }
+
+    /// The config that a failed run set aside, unless another has been written since.
+    pub fn withdrawn(&self) -> anyhow::Result<Option<Stored>> {
+        if !self.peek()?.is_empty() || !self.folder.join(WITHDRAWN).try_exists()? {
+            return Ok(None);
+        }
+        Ok(self.set_aside_files()?.first().and_then(|files| files.stored().ok()))
     }
 
     /// Gets a journal out of the way that nobody could finish, and returns its new path.
@@ -48,7 +62,7 @@ impl Locked {
         let (Snapshot { folder, contents }, now) = (&self.snapshot, SystemTime::now());
         for (name, content) in contents {
             let copy = path_aside(folder, name, now);
-            ensure!(!copy.exists(), "{} exists already", copy.display());
+            ensure!(!copy.try_exists()?, "{} exists already", copy.display());
             files::replace(&copy, content, 0o444)?;
         }
         Ok(contents.keys().next().map(|name| path_aside(folder, name, now)))
@@ -58,6 +72,7 @@ impl Locked {
     pub fn set_aside(self) -> anyhow::Result<Option<PathBuf>> {
         let copy = self.keep_copies()?;
         if copy.is_some() {
+            files::replace(&self.snapshot.folder.join(WITHDRAWN), b"", 0o644)?;
             self.commit(NAMES.map(|name| (name, None)))?;
         }
         Ok(copy)

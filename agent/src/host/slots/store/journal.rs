@@ -12,7 +12,7 @@ use serde_json::Value;
 use sha1::{Digest, Sha1};
 
 use super::{JOURNAL, NAMES, ReadError, TWIN};
-use crate::files;
+use crate::base::files;
 
 const VERSION: u64 = 1;
 
@@ -22,11 +22,11 @@ pub type Contents = BTreeMap<&'static str, Vec<u8>>;
 #[derive(Serialize, Deserialize)]
 pub struct Journal {
     version: u64,
-    changes: BTreeMap<String, Change>,
+    changes: BTreeMap<String, FileChange>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Change {
+struct FileChange {
     /// The digest of what is replaced. A file that someone has written since then is left alone.
     before: Option<String>,
     /// The new text, or none to remove the file.
@@ -39,7 +39,7 @@ impl Journal {
         wanted: impl IntoIterator<Item = (&'static str, Option<String>)>,
     ) -> Self {
         let change = |(name, after): (&str, _)| {
-            (name.into(), Change { before: digest(current, name), after })
+            (name.into(), FileChange { before: digest(current, name), after })
         };
         Self { version: VERSION, changes: wanted.into_iter().map(change).collect() }
     }
@@ -52,7 +52,9 @@ impl Journal {
             let cause = format!("another spdk-agent wrote it, in version {version} of its format");
             return Err(ReadError::Unreadable { path, cause });
         }
-        serde_json::from_slice(bytes).map_err(|error| {
+        let mut reader = serde_json::Deserializer::from_slice(bytes);
+        let journal = serde_path_to_error::deserialize(&mut reader).map_err(anyhow::Error::from);
+        journal.and_then(|journal| Ok(reader.end().map(|()| journal)?)).map_err(|error| {
             let cause = format!("{error}; a real run of `spdk-agent configure` sets it aside");
             ReadError::Corrupt { path, cause }
         })

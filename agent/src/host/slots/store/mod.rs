@@ -16,9 +16,9 @@ use serde_json::Value;
 
 use self::journal::{Contents, Journal};
 use super::config::Config;
-use super::record::{self, Record};
+use super::stamp::{self, ConfigStamp};
 use super::validate::check_shape;
-use crate::files;
+use crate::base::files;
 
 const CONFIG: &str = "sn_config_file";
 const TWIN: &str = "sn_config_file_read_only";
@@ -48,7 +48,7 @@ pub enum ReadError {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stored {
     pub config: Config,
-    pub record: Option<Record>,
+    pub record: Option<ConfigStamp>,
 }
 
 #[derive(Debug, Clone)]
@@ -184,6 +184,10 @@ impl Snapshot {
         self.valid(TWIN).or_else(|_| self.valid(CONFIG)).ok()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.contents.is_empty()
+    }
+
     pub fn lacks_twin(&self) -> bool {
         !self.contents.contains_key(TWIN)
     }
@@ -194,12 +198,12 @@ impl Snapshot {
     }
 
     /// The record, whether or not it describes the config.
-    pub fn record(&self) -> Result<Option<Record>, ReadError> {
+    pub fn record(&self) -> Result<Option<ConfigStamp>, ReadError> {
         if !self.contents.contains_key(RECORD) {
             return Ok(None);
         }
         match self.parse::<Value>(RECORD)?["version"].as_u64() {
-            Some(version) if version > record::VERSION => Err(ReadError::Unreadable {
+            Some(version) if version > stamp::VERSION => Err(ReadError::Unreadable {
                 path: self.folder.join(RECORD),
                 cause: format!("a newer spdk-agent wrote it, in version {version} of its format"),
             }),
@@ -218,9 +222,14 @@ impl Snapshot {
     fn parse<T: DeserializeOwned>(&self, name: &str) -> Result<T, ReadError> {
         let path = self.folder.join(name);
         let Some(bytes) = self.contents.get(name) else { return Err(ReadError::Absent(path)) };
-        json::decode(bytes)
-            .and_then(|text| Ok(serde_json::from_str(&text)?))
-            .map_err(|error| corrupt(&path, &error))
+        let parse = || {
+            let text = json::decode(bytes)?;
+            let mut reader = serde_json::Deserializer::from_str(&text);
+            let value = serde_path_to_error::deserialize(&mut reader)?;
+            reader.end()?;
+            anyhow::Ok(value)
+        };
+        parse().map_err(|error| corrupt(&path, &error))
     }
 }
 
@@ -233,11 +242,13 @@ impl Locked {
         if let Some(record) = &stored.record {
             texts.push((RECORD, Some(json::encode(record)?)));
         }
-        self.commit(texts)
+        let withdrawn = self.snapshot.folder.join(aside::WITHDRAWN);
+        self.commit(texts)?;
+        files::remove(&withdrawn)
     }
 
     /// Writes the record alone.
-    pub fn adopt(self, record: &Record) -> anyhow::Result<()> {
+    pub fn adopt(self, record: &ConfigStamp) -> anyhow::Result<()> {
         self.commit([(RECORD, Some(json::encode(record)?))])
     }
 

@@ -10,10 +10,10 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::slots::persist_node_config;
-use crate::slots::plan::plan;
-use crate::slots::plan::tests::{drives, inputs, topology};
-use crate::slots::record::Identity;
+use crate::host::slots::persist_node_config;
+use crate::host::slots::plan::plan;
+use crate::host::slots::plan::tests::{drives, inputs, topology};
+use crate::host::slots::stamp::RecordedDrive;
 
 const FOLDER_VARIABLE: &str = "STORE_UNDER_TEST";
 const WRITES_VARIABLE: &str = "STORE_WRITES";
@@ -23,9 +23,11 @@ fn filled() -> (TempDir, Store) {
     let folder = TempDir::new().unwrap();
     let store = Store::new(folder.path());
     let inputs = inputs(&[0], 2, 10);
-    let config = plan(&inputs, &topology(1, 16, false), &[], &drives(&[0, 0])).unwrap();
-    let drives = config.drives().map(|drive| (drive.to_owned(), Identity::default())).collect();
-    let record = Some(Record::new("0", &inputs, drives));
+    let config =
+        plan(&inputs, &topology(1, 16, false), &[], &drives(&[0, 0]), &Default::default()).unwrap();
+    let drives =
+        config.drives().map(|drive| (drive.to_owned(), RecordedDrive::default())).collect();
+    let record = Some(ConfigStamp::new("0", &inputs, drives));
     store.lock().unwrap().write(&Stored { config, record }).unwrap();
     (folder, store)
 }
@@ -160,7 +162,7 @@ fn count_up(store: &Store) {
 
 fn start_writer(store: &Store, writes: u32) -> Child {
     Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "slots::store::tests::writer", "--ignored", "--nocapture"])
+        .args(["--exact", "host::slots::store::tests::writer", "--ignored", "--nocapture"])
         .env(FOLDER_VARIABLE, &store.folder)
         .env(WRITES_VARIABLE, writes.to_string())
         .stdout(Stdio::piped())

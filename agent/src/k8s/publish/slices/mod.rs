@@ -3,16 +3,16 @@
 //! A slice belongs to the Node and is always ready. Neither SPDK's health nor the agent's life
 //! shows in it, since one failed look-up aborts the restart of a storage node.
 
-mod keeper;
 mod plan;
+mod reconciler;
 mod record;
 
-pub use keeper::SliceKeeper;
+pub use reconciler::SliceReconciler;
 pub use record::{API_PORT_NAME, belongs_to};
 
-use super::names::DnsLabel;
-use super::node::read_host;
-use crate::settings::{Setting, Sources};
+use crate::base::settings::{Setting, Sources};
+use crate::k8s::client::names::DnsLabel;
+use crate::k8s::client::node::read_host;
 
 const PROXY_SERVICE: Setting = Setting::value(
     "proxy-service",

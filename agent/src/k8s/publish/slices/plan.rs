@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::DnsSettings;
-use super::record::{Name, Record};
-use crate::k8s::storage::{Ports, WorkloadNames};
+use super::record::{DnsRecord, Name};
+use crate::k8s::resources::{Ports, WorkloadNames};
 
-pub type Records = BTreeMap<Name, Record>;
+pub type Records = BTreeMap<Name, DnsRecord>;
 
 /// The records of the clusters that this worker serves.
 pub fn for_memberships(
@@ -59,7 +59,7 @@ pub fn with_usual_names(settings: &DnsSettings, published: &Records) -> Records 
     let (proxy, node_api) = (&settings.proxy_service, &settings.node_api_service);
     if !records.keys().any(|name| name.host.starts_with(&settings.host)) {
         let name = Name { service: proxy.clone(), host: settings.host.clone() };
-        records.insert(name, Record::default());
+        records.insert(name, DnsRecord::default());
     }
     for Name { service, host } in without_sibling(settings, &records) {
         if service == *proxy {
@@ -136,7 +136,7 @@ mod tests {
         assert_eq!(without_sibling(&settings, &both), []);
 
         let name = Name { service: "sb-two-spdk-proxy".into(), host: "w1-c2".into() };
-        let unusual = Records::from([(name.clone(), Record::default())]);
+        let unusual = Records::from([(name.clone(), DnsRecord::default())]);
         assert_eq!(with_usual_names(&settings, &unusual), unusual);
         assert_eq!(without_sibling(&settings, &unusual), [name]);
     }

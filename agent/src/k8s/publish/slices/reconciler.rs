@@ -12,14 +12,14 @@ use tokio::time::Instant;
 
 use super::DnsSettings;
 use super::plan::{self, Records};
-use super::record::{Family, Name, Record, belongs_to, is_abandoned, is_intact};
-use crate::health::Finding;
-use crate::k8s::events::Note;
-use crate::k8s::keeper::{Context, Keeper, Pass};
-use crate::k8s::names::{MANAGER, SERVICE_LABEL, SLICE_MANAGER_LABEL, is_dns_label};
-use crate::k8s::node::internal_addresses;
-use crate::k8s::request::{Failure, patch_params, post_params, send};
-use crate::k8s::view::View;
+use super::record::{DnsRecord, Family, Name, belongs_to, is_abandoned, is_intact};
+use crate::base::health::Finding;
+use crate::k8s::client::names::{MANAGER, SERVICE_LABEL, SLICE_MANAGER_LABEL, is_dns_label};
+use crate::k8s::client::node::internal_addresses;
+use crate::k8s::client::request::{Failure, patch_params, post_params, send};
+use crate::k8s::publish::events::Note;
+use crate::k8s::publish::reconciler::{Context, Outcome, Reconciler};
+use crate::k8s::publish::view::View;
 
 /// How long missing records wait for the custom resources, which may name other Services.
 const RESOURCE_PATIENCE: Duration = Duration::from_secs(5);
@@ -47,7 +47,7 @@ impl Obstacle {
         let (reason, message) = match self {
             Self::Lasting { reason, message } => (*reason, message.clone()),
             Self::Collision(message) => ("HostnameCollision", message.clone()),
-            // We were a moment behind, and the next pass will tell.
+            // We were a moment behind, and the next reconcile will tell.
             Self::Request(Failure { code: Failure::CONFLICT, .. }) => return None,
             Self::Request(failure) => ("WriteFailed", failure.to_string()),
         };
@@ -73,7 +73,7 @@ enum Basis {
     Guess,
 }
 
-pub struct SliceKeeper<'a> {
+pub struct SliceReconciler<'a> {
     settings: &'a DnsSettings,
     /// The last plan, from which a deleted slice gets its ports back.
     planned: Records,
@@ -81,7 +81,7 @@ pub struct SliceKeeper<'a> {
     checked_for_rivals: BTreeSet<(Name, IpAddr)>,
 }
 
-impl<'a> SliceKeeper<'a> {
+impl<'a> SliceReconciler<'a> {
     pub fn new(settings: &'a DnsSettings) -> Self {
         let (planned, checked_for_rivals) = Default::default();
         Self { settings, planned, patient_until: None, checked_for_rivals }
@@ -124,21 +124,21 @@ fn finding(obstacles: &[Obstacle], basis: Basis, last: &Finding) -> Option<Findi
     }
 }
 
-impl Keeper for SliceKeeper<'_> {
+impl Reconciler for SliceReconciler<'_> {
     const OBJECTS: &'static str = "slices";
 
-    async fn pass(
+    async fn reconcile(
         &mut self,
         context: &Context<'_>,
         node: &Node,
         view: &View,
-    ) -> Result<Pass, Failure> {
-        let Some(slices) = &view.slices else { return Ok(Pass::Idle) };
+    ) -> Result<Outcome, Failure> {
+        let Some(slices) = &view.slices else { return Ok(Outcome::Idle) };
         let (mut records, mut targets) = (Records::new(), BTreeSet::new());
         // A slice that is no longer planned may still be dialled, so it keeps following the Node.
         for slice in slices.iter().filter(|slice| belongs_to(slice, &context.worker.name)) {
             let Some((name, family)) = Name::from_slice(slice) else { continue };
-            records.insert(name.clone(), Record::from_slice(slice));
+            records.insert(name.clone(), DnsRecord::from_slice(slice));
             targets.insert((name, family));
         }
         let basis = self.plan(view, &records);
@@ -172,17 +172,17 @@ impl Keeper for SliceKeeper<'_> {
         if let Basis::Guess = basis {
             obstacles.extend(self.gap());
         }
-        // A Node that went during this pass has taken its records along, and no pass follows.
+        // A Node that went meanwhile has taken its records along, and no reconcile follows.
         if context.view.has_node()
             && let Some(finding) = finding(&obstacles, basis, &view.dns)
         {
-            context.tally.set_dns(finding.clone());
+            context.metrics.set_dns(finding.clone());
             context.view.set(|view| &mut view.dns, finding);
         }
-        let pass = match basis {
-            _ if !notes.is_empty() => Pass::Wrote,
-            Basis::Waiting(rest) => Pass::Due(rest),
-            Basis::Resources | Basis::Guess => Pass::Idle,
+        let outcome = match basis {
+            _ if !notes.is_empty() => Outcome::Wrote,
+            Basis::Waiting(rest) => Outcome::Due(rest),
+            Basis::Resources | Basis::Guess => Outcome::Idle,
         };
         context.announce(node, notes);
         for (name, address) in in_place {
@@ -190,7 +190,7 @@ impl Keeper for SliceKeeper<'_> {
                 warn_of_rivals(context, &name, address).await;
             }
         }
-        obstacles.into_iter().find_map(Obstacle::worth_retrying).map_or(Ok(pass), Err)
+        obstacles.into_iter().find_map(Obstacle::worth_retrying).map_or(Ok(outcome), Err)
     }
 }
 
@@ -222,7 +222,7 @@ async fn publish(
         None => send(api.get_opt(&name)).await?,
     };
     let Some(found) = found else {
-        context.write(SliceKeeper::OBJECTS, api.create(&post_params(), &wanted)).await?;
+        context.write(SliceReconciler::OBJECTS, api.create(&post_params(), &wanted)).await?;
         return Ok(true);
     };
     let node = &context.worker.name;
@@ -240,7 +240,7 @@ async fn publish(
     }
     wanted.metadata.resource_version = found.resource_version();
     let (params, patch) = (patch_params(), Patch::Merge(&wanted));
-    context.write(SliceKeeper::OBJECTS, api.patch(&name, &params, &patch)).await?;
+    context.write(SliceReconciler::OBJECTS, api.patch(&name, &params, &patch)).await?;
     Ok(true)
 }
 

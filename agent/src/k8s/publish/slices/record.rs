@@ -9,9 +9,9 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 
-use crate::k8s::keeper::has_metadata;
-use crate::k8s::names::{self, INSTANCE_PORTS_ANNOTATION};
-use crate::k8s::node::{as_owner, is_node};
+use crate::k8s::client::names::{self, INSTANCE_PORTS_ANNOTATION};
+use crate::k8s::client::node::{as_owner, is_node};
+use crate::k8s::publish::reconciler::has_metadata;
 
 pub const API_PORT_NAME: &str = "api";
 const IPV6_SUFFIX: &str = ".ipv6";
@@ -67,14 +67,14 @@ impl Name {
 
 /// The ports behind a name.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Record {
+pub struct DnsRecord {
     pub api_port: Option<u16>,
     pub rpc_ports: BTreeSet<u16>,
     /// Those of the RPC ports that no StorageNode vouches for.
     pub instance_ports: BTreeSet<u16>,
 }
 
-impl Record {
+impl DnsRecord {
     pub fn from_slice(slice: &EndpointSlice) -> Self {
         let mut record = Self::default();
         for port in slice.ports.iter().flatten() {

@@ -1,0 +1,55 @@
+//! The routes that start, probe and kill SPDK.
+
+use std::num::NonZeroU16;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::answer::{Answer, DONE, Error};
+use super::arguments::Number;
+use super::state::RouteState;
+use crate::lifecycle::{self, StartRequest};
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(example = serde_json::json!({"rpc_port": 4422, "cluster_id": "5f2c9a1e"}))]
+pub struct Process {
+    rpc_port: Number<NonZeroU16>,
+    cluster_id: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(example = serde_json::json!({
+    "server_ip": "127.0.0.1", "rpc_port": 4422, "rpc_username": "user", "rpc_password": "password",
+    "l_cores": "0@1,1@2", "cluster_id": "5f2c9a1e", "cluster_mode": "kubernetes",
+    "spdk_image": "simplyblock/spdk:main", "namespace": "simplyblock",
+    "ssd_pcie": ["0000:01:00.0"], "spdk_mem": 4_u64 << 30,
+}))]
+pub struct Start(StartRequest);
+
+pub async fn start(state: &RouteState, Start(request): Start) -> Answer<String> {
+    Ok(state.lifecycle.start(request).await?)
+}
+
+/// Every failure raises, since the control plane goes on to wipe drives after any 200.
+pub async fn kill(state: &RouteState, Process { rpc_port, cluster_id }: Process) -> Answer {
+    let killed = state.lifecycle.kill(rpc_port.0.get(), cluster_id.as_deref()).await;
+    killed.map(|()| DONE).map_err(|error| Error::from(error).into_raised())
+}
+
+pub async fn is_up(state: &RouteState, Process { rpc_port, cluster_id }: Process) -> Answer {
+    let port = rpc_port.0.get();
+    let is_up = state.lifecycle.is_up(port, cluster_id.as_deref()).await?;
+    is_up.then_some(DONE).ok_or_else(|| Error::Refused(format!("no SPDK runs on port {port}")))
+}
+
+impl From<lifecycle::Error> for Error {
+    fn from(error: lifecycle::Error) -> Self {
+        match error {
+            lifecycle::Error::BadArguments(cause) => Self::BadArguments(cause),
+            lifecycle::Error::Refused(cause) => Self::Refused(cause),
+            // We hold the change lock, so `Retired` does not happen.
+            other @ (lifecycle::Error::Fault(_) | lifecycle::Error::Retired) => Self::fault(other),
+        }
+    }
+}

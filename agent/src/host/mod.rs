@@ -1,0 +1,6 @@
+//! Decides about the worker, and changes it.
+
+pub mod capabilities;
+pub mod drives;
+pub mod prepare;
+pub mod slots;

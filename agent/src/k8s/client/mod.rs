@@ -1,0 +1,9 @@
+//! Requests and watches to the API server, and the names of this worker there.
+
+pub mod connection;
+pub mod names;
+pub mod node;
+pub mod request;
+pub mod watch;
+
+pub use node::Worker;

@@ -1,0 +1,20 @@
+//! What the agent keeps in Kubernetes: labels and conditions on its Node, a Lease, and EndpointSlices.
+//!
+//! Watches and the rest of the agent feed one `View`. A reconciler per kind of object compares what
+//! is there with what should be, and writes only a difference. Only [`cleanup`] ever deletes.
+
+pub mod cleanup;
+pub mod conditions;
+pub mod events;
+pub mod inspect;
+mod labels;
+mod lease;
+mod metrics;
+mod publisher;
+mod reconciler;
+mod slices;
+mod spdk_health;
+mod view;
+
+pub use publisher::{Publisher, StorageState};
+pub use slices::DnsSettings;

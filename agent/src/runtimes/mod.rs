@@ -1,0 +1,3 @@
+//! Where an SPDK process runs. Each folder is one `InstanceRuntime`.
+
+pub mod pod;

@@ -1,0 +1,50 @@
+//! Claims that another remediator has signed.
+
+use serde_json::json;
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::{agent_binary, run};
+
+use crate::app::*;
+use crate::rig::*;
+
+const REMEDIATOR: &str = "remediation.openstack.org/remediator-uid";
+
+pub fn their_claims_are_never_marked_unmarked_or_deleted(cluster: &Cluster) {
+    let host = Host::new(cluster, "theirs");
+    let claim = |name| {
+        host.claim(APPS, name, json!({"local": {"path": "/data"}}), HOSTNAME).with_pod("theirs")
+    };
+    let [ours, marked, signed, taken] = ["ours", "marked", "signed", "taken"].map(claim);
+    marked.annotate(json!({STUCK: "theirs", CONSENT: "true", REMEDIATOR: "paused"}));
+    signed.annotate(json!({REMEDIATOR: "paused"}));
+    let before = [&marked, &signed].map(Claim::annotations);
+
+    let controller = Controller::acting(cluster, &[]);
+    host.die();
+    taken.await_mark();
+    taken.annotate(json!({CONSENT: "true", REMEDIATOR: "later"}));
+    let taken_before = taken.annotations();
+    ours.await_mark();
+    ours.consent();
+    ours.await_gone();
+    let assert_untouched = || {
+        assert_eq!([&marked, &signed].map(Claim::annotations), before);
+        assert_eq!(taken.annotations(), taken_before);
+        [&marked, &signed, &taken].into_iter().for_each(Claim::assert_intact);
+    };
+    assert_untouched();
+    assert!(marked.await_event("OtherRemediator").contains(REMEDIATOR));
+
+    // The witness comes last in a scan, so its mark goes after theirs would have.
+    let witness = claim("witness");
+    witness.await_mark();
+    host.set_ready("True");
+    witness.await_event("ClaimUnmarked");
+    assert_untouched();
+
+    drop(controller);
+    let mut cleanup = cluster.sandbox.command(agent_binary());
+    cleanup.env("KUBECONFIG", cluster.sandbox.path("controller.kubeconfig"));
+    run(cleanup.args(["cleanup", "--remediate-namespaces", APPS])).success();
+    assert_untouched();
+}
