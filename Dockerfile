@@ -1,4 +1,4 @@
-# The agent, modprobe, wipefs, a shell for `sh -c`, and their libraries. See docs/install.md.
+# The agent, modprobe, wipefs, a shell with three file tools for `sh -c`, and their libraries. See docs/install.md.
 
 # Both must have the same C library.
 ARG BASE_IMAGE=debian:bookworm-slim

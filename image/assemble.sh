@@ -15,14 +15,15 @@ copy() {
 }
 
 libraries=$(dirname "$(ldd /bin/bash | grep -o '/\S*/libc\.so\S*')")
-# The last three are what the agent links.
-files=(/usr/bin/modprobe /sbin/wipefs /bin/bash "$libraries"/{libudev.so.1,libgcc_s.so.1,libm.so.6})
+# simplyblock's init container runs mkdir, cp and touch. The last three are what the agent links.
+files=(/usr/bin/modprobe /sbin/wipefs /bin/{bash,mkdir,cp,touch} "$libraries"/{libudev.so.1,libgcc_s.so.1,libm.so.6})
 mapfile -t linked < <(ldd "${files[@]}" | grep -oP '/\S+(?= \(0x)' | sort -u)
 for file in "${files[@]}" "${linked[@]}" /etc/os-release /usr/share/doc/kmod/copyright; do
     copy "$file"
 done
 # bash, since Debian's dash would stay behind as PID 1 under `sh -c`, and swallow SIGTERM.
 mv "$root/bin/bash" "$root/bin/sh"
+ln -s python3 "$root/bin/python"
 
 # Each package's record, for vulnerability scanners, and its licence. modprobe is from no package.
 for file in "${files[@]:1}" "${linked[@]}"; do

@@ -50,11 +50,10 @@ pub fn find(
     host: &Host,
     mut test: impl FnMut(u32) -> Result<bool, Unreadable>,
 ) -> Result<Option<u32>, Unreadable> {
+    // First, since a container may be given the host's /proc between the two.
+    let foreign = require_hosts_namespace(host).err();
     let pids = ids(host, "/proc")?;
-    let mut unseen = match pids.is_empty() {
-        true => Some(blind("it shows no processes")),
-        false => require_hosts_namespace(host).err(),
-    };
+    let mut unseen = if pids.is_empty() { Some(blind("it shows no processes")) } else { foreign };
     for pid in pids {
         match test(pid) {
             Ok(true) => return Ok(Some(pid)),

@@ -9,7 +9,9 @@ use crate::api::node::{self, NodeApiSettings};
 use crate::api::ops::OPS_PORT;
 use crate::base::folders::HostSettings;
 use crate::base::http::Ports;
+use crate::base::settings::hosted::HOST_VIEW;
 use crate::base::settings::{Port, Setting, Settings, Sources};
+use crate::base::tasks;
 use crate::daemon::{self, ChangeLock, DaemonSettings, Rendezvous};
 use crate::host::capabilities::{self, CapabilitySettings};
 use crate::host::slots;
@@ -17,7 +19,7 @@ use crate::instances::{LISTEN, MarkerFolder, StaticInstances};
 use crate::k8s::client::Worker;
 use crate::k8s::publish::{DnsSettings, Publisher, StorageState};
 use crate::lifecycle::{self, KILL_TIMEOUT, Manager};
-use crate::runtimes::pod::{PodRuntime, PodSettings};
+use crate::runtimes::pod::{PodRuntime, PodSettings, host_view};
 
 pub const PROBE_ONLY: Setting = Setting::switch(
     "probe-only",
@@ -31,6 +33,7 @@ pub struct RunSettings {
     host: HostSettings,
     capabilities: CapabilitySettings,
     probe_only: bool,
+    is_hosted: bool,
     worker: Option<Worker>,
     dns: DnsSettings,
     node_api: NodeApiSettings,
@@ -66,6 +69,7 @@ impl Settings for RunSettings {
             host,
             capabilities: CapabilitySettings::read(sources),
             probe_only,
+            is_hosted: sources.is_hosted(),
             worker: Worker::read(sources),
             dns: DnsSettings::read(sources, node_api_port),
             node_api,
@@ -78,13 +82,29 @@ impl Settings for RunSettings {
 
 impl RunSettings {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let rendezvous = Rendezvous::new(&self.host.run_dir, self.ops_address);
+        // Through the view, the run folder is not there yet. No pod of that DaemonSet hands over.
+        let is_borrowed = self.host.is_borrowed();
+        let rendezvous =
+            (!is_borrowed).then(|| Rendezvous::new(&self.host.run_dir, self.ops_address));
+        if is_borrowed {
+            host_view::open()?;
+        }
         let start = |ports, change_lock| self.clone().start(ports, change_lock);
-        daemon::run(self.daemon.clone(), Some(rendezvous), start).await
+        daemon::run(self.daemon.clone(), rendezvous, start).await
     }
 
     /// Runs again if we resume after a handover.
     async fn start(self, ports: Ports, change_lock: ChangeLock) -> anyhow::Result<App> {
+        if let Some(worker) = self.worker.clone().filter(|_| self.host.is_out_of_view()) {
+            tasks::spawn_finite(
+                "host view",
+                async move { host_view::keep_borrowing(&worker).await },
+            );
+        }
+        // Without their sockets, all instances would look dead.
+        if self.host.run_dir.starts_with(HOST_VIEW) {
+            self.host.await_view().await;
+        }
         let app = App::start(self.app, ports, change_lock)?;
         if !self.probe_only {
             // An agent without the node API may have no rights on pods, and needs none.
@@ -119,7 +139,8 @@ impl RunSettings {
             ops_address: self.ops_address,
         });
         if let Some(worker) = self.worker {
-            let publisher = Publisher::new(worker, capabilities, storage, &app.metrics);
+            let publisher =
+                Publisher::new(worker, capabilities, storage, &app.metrics, self.is_hosted);
             app.while_in_charge("Kubernetes publisher", async move { publisher.run().await });
         }
         app.announce()?;

@@ -1,13 +1,16 @@
 //! Where the host's files and our own are.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use probes::Host;
 
+use crate::base::settings::hosted::HOST_VIEW;
 use crate::base::settings::{Parse, Setting, Settings, Sources};
 
 /// `sun_path` has 108 bytes, and SPDK needs one for the terminator.
 const MAX_SOCKET_PATH: usize = 107;
+const VIEW_POLL: Duration = Duration::from_millis(100);
 const DEFAULT_ROOT: &str = "/";
 const DEFAULT_STATE_DIR: &str = "/etc/simplyblock";
 const DEFAULT_RUN_DIR: &str = "/var/run/simplyblock";
@@ -31,6 +34,23 @@ pub struct HostSettings {
 }
 
 impl HostSettings {
+    /// Whether the host is seen through hosted mode's link.
+    pub fn is_borrowed(&self) -> bool {
+        self.host.root() == Path::new(HOST_VIEW)
+    }
+
+    /// Whether that link has yet to lead to the host.
+    pub fn is_out_of_view(&self) -> bool {
+        self.is_borrowed() && !Path::new(HOST_VIEW).read_link().is_ok_and(|it| it != Path::new("/"))
+    }
+
+    /// Waits until the host's files are not mistaken for the container's.
+    pub async fn await_view(&self) {
+        while self.is_out_of_view() {
+            tokio::time::sleep(VIEW_POLL).await;
+        }
+    }
+
     /// The command line that runs `arguments` on this very host, for a person to paste.
     pub fn command(&self, arguments: &str) -> String {
         let folders = [
@@ -55,11 +75,14 @@ pub fn shell_word(text: impl ToString) -> String {
 
 impl Settings for HostSettings {
     fn read(sources: &mut Sources) -> Self {
-        let root: PathBuf = sources.get(&HOST_ROOT);
-        if !root.is_dir() {
-            sources.complain(format!("--host-root: {} is not a folder", root.display()));
+        let mut root: PathBuf = sources.get(&HOST_ROOT);
+        // That link is made later, and only the kernel can follow it.
+        if root != Path::new(HOST_VIEW) {
+            if !root.is_dir() {
+                sources.complain(format!("--host-root: {} is not a folder", root.display()));
+            }
+            root = root.canonicalize().unwrap_or(root);
         }
-        let root = root.canonicalize().unwrap_or(root);
         Self {
             host: Host::new(root),
             state_dir: sources.get(&STATE_DIR),

@@ -36,7 +36,7 @@ impl Demo {
 
         let address = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), self.rpc_port.get());
         let credentials = Credentials::new(USERNAME, &PASSWORD.into());
-        let specs = vec![InstanceSpec { address, socket, credentials, hold: false }];
+        let specs = vec![InstanceSpec::new(address, socket, credentials, false)];
         // No variables and no file: a real worker's settings must not leak into the demo.
         let mut sources = Sources::default();
         let instances = StaticInstances { specs, warnings: Vec::new() };

@@ -27,6 +27,7 @@ use crate::app::RunSettings;
 use crate::base::logging;
 use crate::base::settings::{BadSettings, Flags, Setting, Settings};
 use crate::daemon::signals;
+use crate::runtimes::pod::host_view;
 
 /// The node agent for SPDK storage workers
 #[derive(Parser)]
@@ -72,6 +73,9 @@ enum Command {
     Simulator(simulator::RunSimulator),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Pass this pod's /proc to the agent that has started it
+    #[command(hide = true)]
+    LendHost { socket: String },
     /// Write the man pages into a folder
     #[command(hide = true)]
     ManPages { folder: std::path::PathBuf },
@@ -142,6 +146,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Doctor(command) => command.execute().await,
             Command::Controller(command) => command.execute().await,
             Command::Completions { shell } => manual::print_completions(shell),
+            Command::LendHost { socket } => host_view::lend(&socket).await,
             Command::ManPages { folder } => manual::write_man_pages(&folder),
             Command::Simulator(command) => command.execute().await,
         }

@@ -1,10 +1,9 @@
-//! Passes sockets to another process.
+//! Passes open files and sockets to another process.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
-use socket2::Socket;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
@@ -13,9 +12,9 @@ use crate::base::sys;
 /// The most that Linux takes in one message.
 const MAX_DESCRIPTORS: usize = 253;
 
-/// Sends one byte, with `sockets` attached.
-pub(super) async fn send(link: &UnixStream, byte: u8, sockets: &[Socket]) -> io::Result<()> {
-    let descriptors: Vec<_> = sockets.iter().map(Socket::as_raw_fd).collect();
+/// Sends one byte, with `files` attached.
+pub async fn send<T: AsRawFd>(link: &UnixStream, byte: u8, files: &[T]) -> io::Result<()> {
+    let descriptors: Vec<_> = files.iter().map(T::as_raw_fd).collect();
     let attached = [ControlMessage::ScmRights(&descriptors)];
     let send = || {
         Ok(sendmsg::<()>(
@@ -29,7 +28,7 @@ pub(super) async fn send(link: &UnixStream, byte: u8, sockets: &[Socket]) -> io:
     link.async_io(Interest::WRITABLE, send).await.map(drop)
 }
 
-pub(super) async fn receive(link: &UnixStream) -> io::Result<(u8, Vec<Socket>)> {
+pub async fn receive<T: From<OwnedFd>>(link: &UnixStream) -> io::Result<(u8, Vec<T>)> {
     let receive = || {
         let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]));
         let mut buffers = [IoSliceMut::new(&mut byte)];
@@ -42,15 +41,15 @@ pub(super) async fn receive(link: &UnixStream) -> io::Result<(u8, Vec<Socket>)> 
         if message.bytes == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        let mut sockets = Vec::new();
+        let mut files = Vec::new();
         for attachment in message.cmsgs()? {
             if let ControlMessageOwned::ScmRights(descriptors) = attachment {
-                sockets.extend(
-                    descriptors.into_iter().map(|descriptor| Socket::from(sys::adopt(descriptor))),
+                files.extend(
+                    descriptors.into_iter().map(|descriptor| T::from(sys::adopt(descriptor))),
                 );
             }
         }
-        Ok((byte[0], sockets))
+        Ok((byte[0], files))
     };
     link.async_io(Interest::READABLE, receive).await
 }

@@ -1,7 +1,7 @@
 //! The life of the process: serve, hand over, stand by, serve again, stop.
 
 mod change_lock;
-mod descriptors;
+pub mod descriptors;
 mod generation;
 mod handover;
 mod liveness;

@@ -4,11 +4,13 @@ use std::net::IpAddr;
 
 use super::DoctorSettings;
 use super::finding::{Check, Finding, Level};
+use super::hosted::EXTRA_ROLE;
 use super::permissions::PERMISSIONS;
 use crate::k8s::client::Worker;
 use crate::k8s::client::names::DNS_UNPUBLISHED;
 use crate::k8s::client::request::Failure;
-use crate::k8s::publish::inspect::{self, Permission, PublishedSlice};
+use crate::k8s::publish::inspect::{self, PublishedSlice};
+use crate::k8s::publish::rights::{self, Part};
 
 const KUBERNETES: Check = Check("kubernetes");
 const DNS: Check = Check("dns");
@@ -45,11 +47,18 @@ pub(super) async fn examine(settings: &DoctorSettings) -> (Vec<Finding>, Names) 
     };
 
     let mut findings = vec![KUBERNETES.ok(format!("Node {} is readable", worker.name))];
-    findings.extend(or_unknown(PERMISSIONS, rights(&worker, settings.probe_only).await));
-    if !settings.probe_only {
+    let (of_rights, publishes_dns) = match settings.is_hosted {
+        true => (hosted_rights(&worker).await, rights::DNS.lacking(&worker).await == Ok(vec![])),
+        false => (own_rights(&worker, settings.probe_only).await, !settings.probe_only),
+    };
+    findings.extend(or_unknown(PERMISSIONS, of_rights));
+    if publishes_dns {
         findings.extend(or_unknown(DNS, dns(&worker, &addresses, &mut names).await));
     }
-    findings.extend(or_unknown(TOPOLOGY, topology(&worker).await));
+    match topology(&worker).await {
+        Err(failure) if settings.is_hosted => findings.push(TOPOLOGY.unknown(failure, EXTRA_ROLE)),
+        found => findings.extend(or_unknown(TOPOLOGY, found)),
+    }
     (findings, names)
 }
 
@@ -57,22 +66,31 @@ fn or_unknown(check: Check, findings: Result<Vec<Finding>, Failure>) -> Vec<Find
     findings.unwrap_or_else(|failure| vec![check.unknown(failure, APPLY_RBAC)])
 }
 
-async fn rights(worker: &Worker, probe_only: bool) -> Result<Vec<Finding>, Failure> {
-    let needed: &[(&[&str], &str, &str, bool)] = &[
-        (&["watch", "patch"], "", "nodes", false),
-        (&["patch"], "", "nodes/status", false),
-        (&["watch", "create", "patch"], "discovery.k8s.io", "endpointslices", true),
-        (&["watch", "create", "patch"], "coordination.k8s.io", "leases", true),
-    ];
-    let mut lacking = Vec::new();
-    for &(verbs, group, resource, is_namespaced) in if probe_only { &needed[..1] } else { needed } {
-        for &verb in verbs {
-            if !inspect::is_allowed(worker, &Permission { verb, group, resource, is_namespaced })
-                .await?
-            {
-                lacking.push(format!("{verb} {resource}"));
-            }
+/// simplyblock's account has to do for SPDK's pods. The rest is an offer.
+async fn hosted_rights(worker: &Worker) -> Result<Vec<Finding>, Failure> {
+    let offers = [rights::LABELS, rights::CONDITIONS, rights::DNS, rights::LEASE, rights::EVENTS];
+    let offers = offers.map(|part| (part, Level::Warning, EXTRA_ROLE));
+    let needed = (rights::PODS, Level::Failure, "restore simplyblock's own role");
+    let mut findings = Vec::new();
+    for (part, level, fix) in [needed].into_iter().chain(offers) {
+        let (name, lacking) = (part.name, part.lacking(worker).await?.join(", "));
+        if !lacking.is_empty() {
+            let summary = format!("{name} are off: the service account may not {lacking}");
+            findings.push(PERMISSIONS.at(level, summary, fix));
         }
+    }
+    if findings.is_empty() {
+        findings.push(PERMISSIONS.ok("the service account has every right that the agent can use"));
+    }
+    Ok(findings)
+}
+
+async fn own_rights(worker: &Worker, probe_only: bool) -> Result<Vec<Finding>, Failure> {
+    let all = [rights::LABELS, rights::CONDITIONS, rights::DNS, rights::LEASE];
+    let needed: &[Part] = if probe_only { &all[..1] } else { &all };
+    let mut lacking = Vec::new();
+    for part in needed {
+        lacking.extend(part.lacking(worker).await?);
     }
     Ok(vec![match lacking.as_slice() {
         [] => PERMISSIONS.ok("the service account may publish this worker"),

@@ -5,6 +5,7 @@ mod certificates;
 mod cluster;
 mod finding;
 mod hardware;
+mod hosted;
 mod hostname;
 mod memory;
 mod outlook;
@@ -34,9 +35,11 @@ pub struct DoctorSettings {
     pub host: HostSettings,
     config_file: Option<PathBuf>,
     probe_only: bool,
+    is_hosted: bool,
     instances: StaticInstances,
     ops_address: SocketAddr,
     node_api_address: Option<SocketAddr>,
+    node_api_access: node::Access,
     proxy_tls: ServerTlsSettings,
     node_api_tls: ServerTlsSettings,
     node_name: Option<String>,
@@ -47,10 +50,12 @@ pub struct DoctorSettings {
 impl Settings for DoctorSettings {
     fn read(sources: &mut Sources) -> Self {
         let probe_only = sources.get(&PROBE_ONLY);
+        let node_api_tls = node::read_tls(sources);
         Self {
             host: HostSettings::read(sources),
             config_file: sources.optional(&CONFIG),
             probe_only,
+            is_hosted: sources.is_hosted(),
             instances: StaticInstances::read(sources),
             ops_address: SocketAddr::new(
                 sources.get(&LISTEN),
@@ -58,7 +63,8 @@ impl Settings for DoctorSettings {
             ),
             node_api_address: node::read_address(sources).filter(|_| !probe_only),
             proxy_tls: ServerTlsSettings::read(sources),
-            node_api_tls: node::read_tls(sources),
+            node_api_access: node::read_access(sources, &node_api_tls),
+            node_api_tls,
             node_name: sources.optional(&NODE_NAME).map(|NodeName(name)| name),
             dns_host: read_host(sources),
             connection: ConnectionSettings::read(sources),
@@ -68,7 +74,8 @@ impl Settings for DoctorSettings {
 
 /// It blocks in places, which a command with nothing else to do can afford.
 pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
-    let mut findings = hardware::examine(&settings.host, settings.probe_only);
+    let mut findings = if settings.is_hosted { hosted::examine(settings) } else { Vec::new() };
+    findings.extend(hardware::examine(&settings.host, settings.probe_only));
     findings.extend(serving::examine(settings).await);
     if !settings.probe_only {
         findings.extend(records::examine(&settings.host.state_dir));
@@ -77,11 +84,11 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     findings.extend(hostname::examine(settings));
     let (in_cluster, names) = cluster::examine(settings).await;
     findings.extend(in_cluster);
-    findings.extend(certificates::examine(
-        "the RPC ports",
-        &settings.proxy_tls,
-        names.proxy.as_deref(),
-    ));
+    // There, only the sidecars have that certificate.
+    if !settings.is_hosted {
+        let name = names.proxy.as_deref();
+        findings.extend(certificates::examine("the RPC ports", &settings.proxy_tls, name));
+    }
     if settings.node_api_address.is_some() {
         findings.extend(certificates::examine(
             "the node API",

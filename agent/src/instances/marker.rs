@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use probes::Host;
@@ -17,6 +17,7 @@ use crate::base::folders::HostSettings;
 
 const VERSION: u32 = 1;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const EXTENSION: &str = "answered";
 const MAX_SIZE: u64 = 4096;
 
 /// Where a command keeps its markers.
@@ -28,6 +29,11 @@ pub enum MarkerFolder {
 }
 
 impl MarkerFolder {
+    /// For a new SPDK at `socket`: its sidecar must not take it for the last one, crashed.
+    pub fn clear_beside(socket: &Path) -> anyhow::Result<()> {
+        files::remove(&socket.with_added_extension(EXTENSION))
+    }
+
     pub fn run_dir(settings: &HostSettings) -> Self {
         Self::RunDir(settings.run_dir.clone(), settings.host.clone())
     }
@@ -53,7 +59,7 @@ impl Marker {
     pub fn new(folder: &MarkerFolder, spec: &InstanceSpec) -> Self {
         let (path, host) = match folder {
             MarkerFolder::BesideSocket => {
-                (spec.socket.with_added_extension("answered"), Host::new("/"))
+                (spec.socket.with_added_extension(EXTENSION), Host::new("/"))
             }
             MarkerFolder::RunDir(folder, host) => {
                 let name = format!("answered-{}-{}.json", spec.address.ip(), spec.address.port());

@@ -31,6 +31,15 @@ pub struct InstanceSpec {
     pub credentials: Credentials,
     /// Whether it counts as starting whenever SPDK is away.
     pub hold: bool,
+    /// Whether a proxy beside SPDK has its port, so that we only watch it.
+    pub has_sidecar: bool,
+}
+
+impl InstanceSpec {
+    /// One whose port we serve.
+    pub fn new(address: SocketAddr, socket: PathBuf, credentials: Credentials, hold: bool) -> Self {
+        Self { address, socket, credentials, hold, has_sidecar: false }
+    }
 }
 
 #[derive(Clone)]
@@ -51,12 +60,7 @@ impl StaticInstances {
 
         let mut specs =
             Vec::from_iter(first.zip(shared.clone()).map(|((port, socket), credentials)| {
-                InstanceSpec {
-                    address: SocketAddr::new(listen, port.get()),
-                    socket,
-                    credentials,
-                    hold,
-                }
+                InstanceSpec::new(SocketAddr::new(listen, port.get()), socket, credentials, hold)
             }));
         for entry in InstanceEntry::all(sources) {
             let (Some(port), Some(SocketPath(socket))) = (entry.port, entry.socket) else {
@@ -67,12 +71,7 @@ impl StaticInstances {
                 continue;
             };
             let address = SocketAddr::new(entry.listen.unwrap_or(listen), port.get());
-            specs.push(InstanceSpec {
-                address,
-                socket,
-                credentials,
-                hold: entry.hold.unwrap_or(hold),
-            });
+            specs.push(InstanceSpec::new(address, socket, credentials, entry.hold.unwrap_or(hold)));
         }
         complain_of_repeats(&specs, sources);
         Self { specs, warnings: Vec::new() }
@@ -99,12 +98,8 @@ impl StaticInstances {
             None => format!("/mnt/ramdisk/spdk_{port}/spdk.sock").into(),
         };
         let address = SocketAddr::new(listen, port);
-        let spec = Credentials::read(sources, true).map(|credentials| InstanceSpec {
-            address,
-            socket,
-            credentials,
-            hold,
-        });
+        let spec = Credentials::read(sources, true)
+            .map(|credentials| InstanceSpec::new(address, socket, credentials, hold));
         Self { specs: spec.into_iter().collect(), warnings }
     }
 }

@@ -1,6 +1,5 @@
 //! Owns an instance's state, and keeps its port in step with it.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -25,8 +24,8 @@ pub type Watcher = Box<dyn FnOnce(Box<dyn FnMut(Link) + Send>) -> BoxFuture<'sta
 
 /// What stands between the callers and each SPDK.
 pub trait Frontend: Send + Sync {
-    /// The pool of connections to the SPDK at `socket`, and what watches that SPDK.
-    fn connect(&self, socket: &Path) -> (Client, Watcher);
+    /// The pool of connections to the SPDK of `spec`, and what watches that SPDK.
+    fn connect(&self, spec: &InstanceSpec) -> (Client, Watcher);
 
     /// The port of `instance`, still closed.
     fn port_for(&self, instance: &Arc<Instance>) -> Box<dyn RpcPort>;
@@ -44,7 +43,8 @@ struct Inner {
     /// A static instance's, while this agent is in charge.
     marker: Option<Marker>,
     health: watch::Sender<Health>,
-    port: Box<dyn RpcPort>,
+    /// `None` if a sidecar has it.
+    port: Option<Box<dyn RpcPort>>,
     instances: Instances,
 }
 
@@ -91,13 +91,13 @@ impl Supervisor {
         instances: &Instances,
     ) -> Self {
         let (health, published) = watch::channel(Health { state, link: None, port_error: None });
-        let (client, watch_spdk) = frontend.connect(&spec.socket);
+        let (client, watch_spdk) = frontend.connect(&spec);
         let (calls, task) =
             (CallLog::new(spec.address.port()), format!("monitor of {}", spec.address));
         let instance = Arc::new(Instance { spec, client, health: published, calls });
         instances.insert(Arc::clone(&instance));
 
-        let port = frontend.port_for(&instance);
+        let port = (!instance.spec.has_sidecar).then(|| frontend.port_for(&instance));
         let mut inner =
             Inner { instance, kind, marker, health, port, instances: instances.clone() };
         inner.settle(state, None);
@@ -168,7 +168,8 @@ impl Inner {
         }
         // A removed instance's last word must not close the port of its replacement.
         let stays_closed = (old.state, state) == (State::Stopped, State::Stopped);
-        let moved = if stays_closed { Ok(()) } else { self.port.set_open(state != State::Stopped) };
+        let port = self.port.as_ref().filter(|_| !stays_closed);
+        let moved = port.map_or(Ok(()), |port| port.set_open(state != State::Stopped));
         let new = Health { state, link, port_error: moved.err().map(|error| format!("{error:#}")) };
         if new != old {
             self.log(&old, &new);

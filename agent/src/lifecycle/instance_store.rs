@@ -93,6 +93,7 @@ impl InstanceStore {
             socket: self.socket(port),
             credentials: Credentials::new(&launch.username, &launch.password.0),
             hold: false,
+            has_sidecar: launch.has_sidecar,
         };
         if let Some(earlier) = managed.remove(&port) {
             earlier.supervisor.remove();

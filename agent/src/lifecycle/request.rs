@@ -32,7 +32,10 @@ pub struct StartRequest {
     /// INDEX@CPU pairs
     l_cores: String,
     cluster_id: String,
+    /// Where the control plane runs
     cluster_mode: ClusterMode,
+    /// Where logs go; required if cluster_mode is docker, and otherwise ignored
+    cluster_ip: Option<String>,
     spdk_image: String,
     namespace: Option<String>,
     #[schemars(with = "Option<Vec<String>>")]
@@ -76,6 +79,12 @@ pub struct Launch {
     pub system_bytes: u64,
     /// The hugepages of all slots on its NUMA node.
     pub total_bytes: Option<u64>,
+    /// The address of a control plane that collects no logs in our cluster, and has them sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_target: Option<IpAddr>,
+    /// Whether a proxy beside SPDK has its RPC port.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_sidecar: bool,
 }
 
 /// Only the store and the RPC port get to see it.
@@ -118,13 +127,8 @@ impl StartRequest {
             Value::Object(map) => !map.is_empty(),
             other => other != "",
         });
-        if self.cluster_mode == ClusterMode::Docker {
-            Some("Docker mode is not supported: cluster_mode must be kubernetes")
-        } else if has_networks || self.pod_network == Some(true) {
-            Some("pod-network mode is not supported: leave networks and pod_network out")
-        } else {
-            None
-        }
+        (has_networks || self.pod_network == Some(true))
+            .then_some("pod-network mode is not supported: leave networks and pod_network out")
     }
 
     fn check(self, own_namespace: &str) -> Result<Launch, String> {
@@ -138,6 +142,9 @@ impl StartRequest {
         let password = self.rpc_password.0.expose_secret();
         require(is_credential(password), "rpc_password must have 1 to 512 bytes")?;
         require(are_distinct(&drives), "ssd_pcie names a drive twice")?;
+        let cluster_ip = self.cluster_ip.and_then(|text| text.parse().ok());
+        let sends_logs = self.cluster_mode == ClusterMode::Docker;
+        require(cluster_ip.is_some() || !sends_logs, "cluster_ip must be an IP address")?;
         Ok(Launch {
             address: SocketAddr::new(self.server_ip, self.rpc_port.get()),
             username: self.rpc_username,
@@ -151,6 +158,8 @@ impl StartRequest {
             spdk_bytes: memory("spdk_mem", self.spdk_mem.unwrap_or(64 << 30))?,
             system_bytes: memory("system_mem", self.system_mem.unwrap_or(4 << 30))?,
             total_bytes: self.total_mem.as_ref().map(total_memory).transpose()?.flatten(),
+            log_target: cluster_ip.filter(|_| sends_logs),
+            has_sidecar: false,
         })
     }
 }
@@ -194,6 +203,7 @@ impl Launch {
             ("spdk_mem", self.spdk_bytes == other.spdk_bytes),
             ("system_mem", self.system_bytes == other.system_bytes),
             ("total_mem", self.total_bytes == other.total_bytes),
+            ("cluster_mode or cluster_ip", self.log_target == other.log_target),
         ];
         fields.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
     }
@@ -305,6 +315,8 @@ pub(super) mod tests {
             json!({"spdk_mem": u64::MAX}),
             json!({"total_mem": "lots"}),
             json!({"socket": -1}),
+            json!({"cluster_mode": "docker"}),
+            json!({"cluster_mode": "docker", "cluster_ip": "graylog; true"}),
         ] {
             let outcome = read(change.clone());
             assert!(matches!(outcome, Err(Error::BadArguments(_))), "{change}: {outcome:?}");
@@ -314,11 +326,7 @@ pub(super) mod tests {
 
     #[test]
     fn modes_that_we_lack_are_refused() {
-        for change in [
-            json!({"cluster_mode": "docker"}),
-            json!({"pod_network": true}),
-            json!({"networks": ["a"]}),
-        ] {
+        for change in [json!({"pod_network": true}), json!({"networks": ["a"]})] {
             assert!(matches!(read(change.clone()), Err(Error::Refused(_))), "{change}");
         }
     }

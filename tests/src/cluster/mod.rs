@@ -7,6 +7,7 @@ mod api;
 mod audit;
 mod control_plane;
 mod dns;
+mod hosted;
 pub mod paths;
 mod worker;
 
@@ -20,6 +21,7 @@ pub use api::{Api, Reply};
 pub use audit::Audited;
 pub use control_plane::API_PORT;
 use control_plane::ControlPlane;
+pub use hosted::HOSTED_ACCOUNT;
 use serde_json::{Value, json};
 pub use worker::Worker;
 

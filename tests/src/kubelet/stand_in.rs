@@ -39,6 +39,8 @@ struct Inner {
     pace: Pace,
     /// By the UID of their pod, with its name. `None` after a crash.
     spdks: HashMap<String, (String, Option<Process>)>,
+    /// By the UID of their pod.
+    sidecars: HashMap<String, Process>,
 }
 
 impl StandIn {
@@ -53,6 +55,7 @@ impl StandIn {
             node: worker.name.clone(),
             pace: Pace::Run,
             spdks: HashMap::new(),
+            sidecars: HashMap::new(),
         }));
         let weak = Arc::downgrade(&inner);
         thread::spawn(move || {
@@ -92,6 +95,7 @@ impl Drop for StandIn {
         if let Ok(mut inner) = self.0.lock() {
             inner.pace = Pace::Down;
             inner.spdks.clear();
+            inner.sidecars.clear();
         }
     }
 }
@@ -107,6 +111,7 @@ impl Inner {
         let Ok(reply) = self.api.try_send("GET", &path, &Value::Null) else { return };
         let Some(pods) = reply.body["items"].as_array() else { return };
         self.spdks.retain(|uid, _| pods.iter().any(|pod| pod["metadata"]["uid"] == **uid));
+        self.sidecars.retain(|uid, _| pods.iter().any(|pod| pod["metadata"]["uid"] == **uid));
         pods.iter().for_each(|pod| self.sync_pod(pod));
     }
 
@@ -115,12 +120,17 @@ impl Inner {
         let path = format!("{}/{name}", paths::PODS);
         if pod["metadata"]["deletionTimestamp"].is_string() {
             self.spdks.remove(uid);
+            self.sidecars.remove(uid);
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
             self.api.try_send("DELETE", &path, &options).ok();
             return;
         }
         if self.pace == Pace::Pull || pod["status"]["phase"] == "Failed" {
             return;
+        }
+        if !self.sidecars.contains_key(uid) {
+            let sidecar = self.sidecar(pod);
+            self.sidecars.extend(sidecar.map(|sidecar| (uid.to_owned(), sidecar)));
         }
         if self.pace == Pace::Run && !self.spdks.contains_key(uid) {
             let spdk = self.simulator(pod, uid);
@@ -136,6 +146,29 @@ impl Inner {
             let patch = json!({"metadata": {"uid": uid}, "status": status});
             self.api.try_send("PATCH", &format!("{path}/status"), &patch).ok();
         }
+    }
+
+    /// Runs the agent's container of `pod`, with the paths in its variables led to the host's.
+    fn sidecar(&self, pod: &Value) -> Option<Process> {
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let text = |value: &Value| value.as_str().expect("a string").to_owned();
+        let containers = list(&pod["spec"]["containers"]);
+        let container = containers.iter().find(|it| it["command"][0] == "spdk-agent")?;
+        let on_host = |value: String| {
+            let mounted = list(&container["volumeMounts"]).into_iter().find_map(|mount| {
+                let rest = value.strip_prefix(&text(&mount["mountPath"]))?;
+                let volumes = list(&pod["spec"]["volumes"]);
+                let volume = volumes.iter().find(|volume| volume["name"] == mount["name"])?;
+                Some(text(&volume["hostPath"]["path"]) + rest)
+            });
+            mounted.unwrap_or(value)
+        };
+        let mut command = self.sandbox.command(agent_binary());
+        command.args(list(&container["command"])[1..].iter().map(text));
+        for variable in list(&container["env"]) {
+            command.env(text(&variable["name"]), on_host(text(&variable["value"])));
+        }
+        Some(Process::spawn(&mut command))
     }
 
     /// A pod of simplyblock's own making keeps its socket to itself.

@@ -66,7 +66,7 @@ fn any_other_command_is_refused() {
     for command in [
         &["python3"][..],
         &["python3", PROXY, "more"],
-        &["sudo", "-E", "python3", "simplyblock_web/node_webapp.py", "storage_node_k8s"],
+        &["sudo", "-E", "python3", "simplyblock_web/node_webapp.py", "storage_node"],
         &["sudo", "-E", "sh"],
         &["sudo"],
     ] {
@@ -81,7 +81,10 @@ fn it_holds_what_the_agent_runs_and_no_identity_of_a_host() {
     let sandbox = Sandbox::enter();
     let Some(image) = Image::get(&sandbox) else { return };
     let list = |folder| run(sandbox.command("ls").arg("-A").arg(image.root.join(folder))).success();
-    assert_eq!(list("usr/bin"), "modprobe\npython3\nsh\nspdk-agent\nsudo\n");
+    assert_eq!(
+        list("usr/bin"),
+        "cp\nmkdir\nmodprobe\npython\npython3\nsh\nspdk-agent\nsudo\ntouch\n"
+    );
     for identity in ["etc/nvme", "etc/machine-id", "var/lib/nvme"] {
         assert!(!image.root.join(identity).exists(), "{identity}");
     }

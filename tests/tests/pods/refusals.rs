@@ -33,7 +33,7 @@ pub fn a_refused_start_loses_nothing(cluster: &Cluster) {
         (json!({"namespace": "default"}), 200, "forbidden"),
         (json!({"spdk_mem": 1_u64 << 40}), 200, "shortfall"),
         (json!({"socket": 7}), 200, "no NUMA node 7"),
-        (json!({"cluster_mode": "docker"}), 200, "Docker mode"),
+        (json!({"cluster_mode": "docker", "cluster_ip": "logs"}), 422, "cluster_ip"),
         (json!({"pod_network": true}), 200, "pod-network mode"),
         (json!({"l_cores": "0@1 $(true)"}), 422, "l_cores"),
     ] {

@@ -13,6 +13,8 @@ pub struct Access {
     /// If there are any, only callers within them are served.
     pub networks: Vec<IpNet>,
     pub insecure: bool,
+    /// Whether anyone may call `check`: simplyblock's DaemonSet has the kubelet do so.
+    pub has_open_check: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -108,7 +108,9 @@ impl NodeApi {
         request: Request,
         peer: &Peer,
     ) -> Result<(Arguments, Permit), Error> {
-        self.admit(peer)?;
+        if !(self.access.has_open_check && route.name == "check") {
+            self.admit(peer)?;
+        }
         let (head, body) = request.into_parts();
         if head.method != route.method {
             return Err(Error::WrongMethod(route.method));

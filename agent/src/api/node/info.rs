@@ -85,6 +85,7 @@ pub async fn scan_devices(state: &RouteState, _: NoArguments) -> Answer<Devices>
 
 /// A failure raises, since the control plane removes a device that a listing lacks.
 pub async fn block_devices(state: &RouteState, _: NoArguments) -> Answer<Vec<block::BlockDevice>> {
+    state.await_view().await;
     state.blocking(|machine| Ok(block::devices(&machine.host)?)).await
 }
 

@@ -28,7 +28,8 @@ mod threads;
 
 use std::sync::Arc;
 
-pub use settings::{NodeApiSettings, read_address, read_tls};
+pub use access::{Access, Verdict};
+pub use settings::{NodeApiSettings, read_access, read_address, read_tls};
 
 use self::admission::Admission;
 use self::handler::NodeApi;
@@ -62,9 +63,9 @@ pub fn open(
 ) -> anyhow::Result<()> {
     let Some(address) = settings.address else { return Ok(()) };
     match settings.access.judge(address.ip()) {
-        access::Verdict::Guarded => {}
-        access::Verdict::Open(warning) => tracing::warn!(%address, "{warning}"),
-        access::Verdict::Shut(reason) => {
+        Verdict::Guarded => {}
+        Verdict::Open(warning) => tracing::warn!(%address, "{warning}"),
+        Verdict::Shut(reason) => {
             tracing::warn!(%address, "{reason}");
             return Ok(());
         }

@@ -66,11 +66,7 @@ impl NodeApiSettings {
         let tls = read_tls(sources);
         Self {
             address,
-            access: Access {
-                mutual_tls: tls.serve && tls.client_auth == ClientAuth::Required,
-                networks: sources.optional(&ALLOW).unwrap_or_default(),
-                insecure: sources.get(&INSECURE),
-            },
+            access: read_access(sources, &tls),
             tls: address.and_then(|_| tls.load("node-api", sources)),
             binding: BindOptions {
                 driver: sources.optional(&SPDK_DRIVER),
@@ -87,6 +83,15 @@ impl NodeApiSettings {
 pub fn read_address(sources: &mut Sources) -> Option<SocketAddr> {
     let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&PORT).get());
     (!sources.get::<bool>(&OFF)).then_some(address)
+}
+
+pub fn read_access(sources: &mut Sources, tls: &ServerTlsSettings) -> Access {
+    Access {
+        mutual_tls: tls.serve && tls.client_auth == ClientAuth::Required,
+        networks: sources.optional(&ALLOW).unwrap_or_default(),
+        insecure: sources.get(&INSECURE),
+        has_open_check: sources.is_hosted(),
+    }
 }
 
 /// The shared settings, with the node API's own files where it has any.

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use probes::Host;
+use tokio::time::{Instant, timeout_at};
 
 use super::NodeApiSettings;
 use super::answer::Error;
@@ -15,7 +17,12 @@ use crate::host::slots::Store;
 use crate::instances::Instances;
 use crate::lifecycle::Manager;
 
+/// How long after our start a call waits for the host to come into view.
+const VIEW_PATIENCE: Duration = Duration::from_secs(60);
+
 pub struct RouteState {
+    host: HostSettings,
+    view_deadline: Instant,
     machine: Arc<Machine>,
     pub instances: Instances,
     pub lifecycle: Manager,
@@ -56,12 +63,19 @@ impl RouteState {
         };
         let is_in_cluster = settings.is_in_cluster;
         Self {
+            host: host.clone(),
+            view_deadline: Instant::now() + VIEW_PATIENCE,
             machine: machine.into(),
             instances,
             lifecycle,
             is_in_cluster,
             drive_locks: KeyedLocks::default(),
         }
+    }
+
+    /// Spares a call the "cannot tell" that the guards give in the moments after a roll-out.
+    pub async fn await_view(&self) {
+        let _ = timeout_at(self.view_deadline, self.host.await_view()).await;
     }
 
     /// Does `work` on a thread of its own, so that a slow drive delays no other call.

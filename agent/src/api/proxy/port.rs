@@ -1,7 +1,6 @@
 //! Opens and closes an instance's port.
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 
 use spdk_client::{Client, Monitor};
@@ -12,7 +11,7 @@ use super::request_memory::RequestMemory;
 use crate::base::certificates::Certificates;
 use crate::base::http::{Ports, Server};
 use crate::base::metrics::Metrics;
-use crate::instances::{Frontend, Instance, OwnMetrics, RpcPort, Watcher};
+use crate::instances::{Frontend, Instance, InstanceSpec, OwnMetrics, RpcPort, Watcher};
 
 /// What all RPC ports share.
 #[derive(Clone)]
@@ -22,8 +21,13 @@ pub struct Proxy {
 }
 
 impl Frontend for Proxy {
-    fn connect(&self, socket: &Path) -> (Client, Watcher) {
-        let client = Client::new(socket, self.settings.instance_client());
+    fn connect(&self, spec: &InstanceSpec) -> (Client, Watcher) {
+        let mut config = self.settings.instance_client();
+        // The sidecar needs SPDK's connections. We only scrape its figures.
+        if spec.has_sidecar {
+            (config.pool_size, config.urgent_places, config.reserved_places) = (1, 0, 0);
+        }
+        let client = Client::new(&spec.socket, config);
         let monitor = Monitor::new(&client, self.settings.stall_timeout);
         // Before the port opens, or a crowd of callers would be ahead of them in SPDK's backlog.
         client.open_reserve();

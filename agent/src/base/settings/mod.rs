@@ -5,6 +5,7 @@
 
 mod file;
 mod flags;
+pub mod hosted;
 #[cfg(test)]
 pub mod schema;
 mod sources;

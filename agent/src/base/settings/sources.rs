@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::file::Section;
-use super::{Form, Parse, Setting, Settings};
+use super::{Form, Parse, Setting, Settings, hosted};
 
 pub const CONFIG: Setting = Setting::value(
     "config",
@@ -24,6 +24,8 @@ pub struct Sources {
     flags: HashMap<&'static str, String>,
     environment: Vec<(OsString, OsString)>,
     file: Section,
+    /// In hosted mode, what replaces the usual defaults.
+    hosted_defaults: Option<HashMap<&'static str, String>>,
     asked: Vec<&'static Setting>,
     problems: Vec<String>,
     is_rehearsal: bool,
@@ -56,8 +58,23 @@ impl Sources {
         self.is_rehearsal
     }
 
+    /// Whether we run inside simplyblock's DaemonSet.
+    pub fn is_hosted(&self) -> bool {
+        self.hosted_defaults.is_some()
+    }
+
+    fn choose_mode(&mut self) {
+        let text = |name| self.variable(name).and_then(|found| found.text.ok());
+        let (stated, hostname) = (text(hosted::VARIABLE), text("HOSTNAME"));
+        match stated.map_or_else(|| Ok(hosted::is_its_container()), |text| bool::parse(&text)) {
+            Ok(is_hosted) => self.hosted_defaults = is_hosted.then(|| hosted::defaults(hostname)),
+            Err(cause) => self.record(format!("{}: {cause}", hosted::VARIABLE)),
+        }
+    }
+
     /// Reads `T`. One file serves all commands, so it may hold any of the `known` settings.
     pub fn resolve<T: Settings>(mut self, known: &[&'static Setting]) -> Result<T, BadSettings> {
+        self.choose_mode();
         if let Some(path) = self.optional::<PathBuf>(&CONFIG) {
             match Section::load(&path) {
                 Ok(file) => self.file = file,
@@ -156,6 +173,11 @@ impl Sources {
             .variables()
             .find_map(|name| self.variable(&name))
             .or_else(|| self.file.find(&setting.key()))
+            .or_else(|| {
+                let text = self.hosted_defaults.as_ref()?.get(setting.name)?.clone();
+                let origin = format!("the DaemonSet's {}", setting.key());
+                Some(Found { origin, text: Ok(text) })
+            })
     }
 
     /// Whether a flag or a variable gives `setting`, whatever the file says.

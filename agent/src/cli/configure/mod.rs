@@ -17,6 +17,7 @@ use crate::doctor;
 use crate::host::slots::configure::{Activity, Console, Run, Step, Task, of_sockets};
 use crate::host::slots::{Config, Skipped};
 use crate::k8s::client::Worker;
+use crate::runtimes::pod::host_view;
 use crate::runtimes::pod::running::spdk_pods;
 
 #[derive(clap::Args)]
@@ -87,6 +88,13 @@ async fn with_run<T: Send + 'static>(
     work: fn(&Run<'_>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let console = Terminal { json, yes, bar: ProgressBar::no_length() };
+    if let Some(worker) = worker.as_ref().filter(|_| request.settings.is_out_of_view()) {
+        host_view::open()?;
+        // A config that is in order needs no view, and the node API should start.
+        if let Err(error) = host_view::borrow(worker).await {
+            console.warn(&format!("cannot see the host, so no drive can be chosen: {error:#}"));
+        }
+    }
     let runtime = tokio::runtime::Handle::current();
     let run = move || {
         let instances = || runtime.block_on(instances(&request.settings, worker.as_ref()));

@@ -50,7 +50,10 @@ pub struct ConfigureFlags {
 impl ConfigureSettings {
     fn with_task(task: Task, sources: &mut Sources) -> Self {
         let (owner, force, yes) =
-            (sources.optional(&OWNER), sources.get(&FORCE), sources.get(&YES));
+            (sources.optional(&OWNER), sources.get(&FORCE), sources.optional::<bool>(&YES));
+        // The DaemonSet cannot pass --yes, and simplyblock splits a named partition unasked.
+        let is_lblk = matches!(&task, Task::Plan(inputs) if inputs.filters.lblk);
+        let yes = yes.unwrap_or(sources.is_hosted() && is_lblk);
         let settings = HostSettings::read(sources);
         let loads_drivers = !sources.get::<bool>(&NO_LOAD_DRIVERS);
         let replans = sources.get(&REPLAN);
@@ -94,6 +97,7 @@ impl Settings for Deployment {
 impl Args for ConfigureFlags {
     fn augment_args(command: Command) -> Command {
         Flags::<ConfigureSettings>::augment_args(command)
+            .mut_arg("device-model", |it| it.alias("model"))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -79,7 +79,7 @@ pub fn start(
     let figures = Arc::new(CapabilityMetrics::new(reports.clone()));
     metrics.add(figures.clone());
 
-    let host = host.host.clone();
+    let (settings, host) = (host.clone(), host.host.clone());
     if load_modules && !host.is_live() {
         warn!(root = %host.root().display(), "no module is loaded for a folder of plain files");
     }
@@ -90,6 +90,7 @@ pub fn start(
         report
     });
     tasks::spawn("kernel probe", async move {
+        settings.await_view().await;
         loop {
             let round = round.clone();
             publish(&publisher, tasks::blocking(move || round()).await);

@@ -22,6 +22,12 @@ const NODES_PER_SOCKET: Setting =
     Setting::value("nodes-per-socket", "N", "Slots per socket, 1 or 2")
         .default("1")
         .env(&["NODES_PER_SOCKET"]);
+const CORES_PERCENTAGE: Setting = Setting::value(
+    "cores-percentage",
+    "PERCENT",
+    "The share of a socket's CPUs that its slots get, up to 99; with 0, all but a few",
+)
+.default("0");
 const PCI_ALLOWED: Setting =
     Setting::value("pci-allowed", "LIST", "Use the NVMe drives at these addresses")
         .env(&["PCI_ALLOWED"]);
@@ -61,8 +67,17 @@ impl Settings for Option<Inputs> {
         let Gigabytes(max_size) = sources.get(&MAX_SIZE);
         let Sockets(sockets_to_use) = sources.get(&SOCKETS_TO_USE);
         let nodes_per_socket = sources.get::<Within<1, 2>>(&NODES_PER_SOCKET).0 as usize;
-        let filters = Filters::read(sources);
-        Some(Inputs { max_lvol: max_lvol?.0, max_size, sockets_to_use, nodes_per_socket, filters })
+        let Within::<0, 99>(percent) = sources.get(&CORES_PERCENTAGE);
+        let (cores_percentage, filters) =
+            ((percent > 0).then_some(percent), Filters::read(sources));
+        Some(Inputs {
+            max_lvol: max_lvol?.0,
+            max_size,
+            sockets_to_use,
+            nodes_per_socket,
+            cores_percentage,
+            filters,
+        })
     }
 }
 
@@ -84,6 +99,7 @@ impl Inputs {
             (MAX_SIZE.name, (self.max_size > 0).then(|| format!("{}B", self.max_size))),
             (SOCKETS_TO_USE.name, list(&self.sockets_to_use)),
             (NODES_PER_SOCKET.name, list([self.nodes_per_socket])),
+            (CORES_PERCENTAGE.name, list(self.cores_percentage)),
             (PCI_ALLOWED.name, list(&filters.pci_allowed)),
             (PCI_BLOCKED.name, list(&filters.pci_blocked)),
             (DEVICE_MODEL.name, filters.device_model.clone()),

@@ -65,21 +65,27 @@ impl Topology {
         partial.into_iter().flatten().copied().filter(|_| is_exception).collect()
     }
 
-    /// The CPUs of each of the one or two slots of `socket`.
-    pub fn share(&self, socket: Socket, slots: usize) -> anyhow::Result<Vec<Vec<Cpu>>> {
+    /// The CPUs of each of the one or two slots of `socket`, which together may get a `percent`.
+    pub fn share(
+        &self,
+        socket: Socket,
+        slots: usize,
+        percent: Option<u64>,
+    ) -> anyhow::Result<Vec<Vec<Cpu>>> {
         let all = self.sockets.get(&socket).with_context(|| {
             format!("this host has no socket {socket}, only {}", ranges(self.sockets.keys()))
         })?;
         let cores = self.irregular_cores.iter();
         let cores = Vec::from_iter(cores.filter(|core| core.iter().all(|cpu| all.contains(cpu))));
+        let for_system = system_count(all.len(), percent);
         let is_odd = self.smt && !all.len().is_multiple_of(2);
         let shares = if differ(cores.iter().copied()) || is_odd && !cores.is_empty() {
             let left_out = self.left_out();
             let whole =
                 cores.into_iter().filter(|core| !core.iter().any(|it| left_out.contains(it)));
-            share_cores(whole, system_count(all.len()), slots)
+            share_cores(whole, for_system, slots)
         } else {
-            let kept = system_positions(all.len(), self.smt);
+            let kept = system_positions(all.len(), for_system, self.smt);
             let free = all.iter().enumerate().filter(|(position, _)| !kept.contains(position));
             let free: Vec<_> = free.map(|(_, cpu)| *cpu).collect();
             if slots == 1 { vec![free] } else { halve(&free) }
@@ -116,8 +122,11 @@ fn share_cores<'a>(
     shares
 }
 
-/// How many of `count` CPUs the system keeps.
-fn system_count(count: usize) -> usize {
+/// How many of `count` CPUs the system keeps, if slots get `percent` of them.
+fn system_count(count: usize, percent: Option<u64>) -> usize {
+    if let Some(percent) = percent {
+        return (count * 100_usize.saturating_sub(percent as usize)).div_ceil(100);
+    }
     match count {
         0..=10 => 2,
         11..=20 => 3,
@@ -126,9 +135,8 @@ fn system_count(count: usize) -> usize {
     }
 }
 
-/// The positions, among `count` sorted CPUs, of those that the system keeps.
-fn system_positions(count: usize, smt: bool) -> BTreeSet<usize> {
-    let wanted = system_count(count);
+/// The positions, among `count` sorted CPUs, of the `wanted` that the system keeps.
+fn system_positions(count: usize, wanted: usize, smt: bool) -> BTreeSet<usize> {
     let positions = Vec::from_iter(0..count);
     let pools = positions.chunks(count.div_ceil(3).max(1));
     let mut kept = BTreeSet::new();

@@ -44,6 +44,9 @@ pub struct Inputs {
     pub max_size: u64,
     pub sockets_to_use: Vec<Socket>,
     pub nodes_per_socket: usize,
+    /// The share of each socket's CPUs that its slots get, instead of all but the usual few.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cores_percentage: Option<u64>,
     #[serde(flatten)]
     pub filters: Filters,
 }
@@ -115,6 +118,7 @@ impl Inputs {
             max_size: first.max_size,
             sockets_to_use: sockets.collect(),
             nodes_per_socket: if keys.iter().any(|key| key.position > 0) { 2 } else { 1 },
+            cores_percentage: None,
             filters,
         })
     }

@@ -46,6 +46,7 @@ pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> watch::Receiv
 
 async fn rescan(settings: HostSettings, hints: Arc<Notify>, publisher: Publisher) {
     let unknown = |cause: String| Report { unknown: Some(cause), ..Report::default() };
+    settings.await_view().await;
     loop {
         let (host, store) = (settings.host.clone(), Store::new(&settings.state_dir));
         let mut scan = tokio::task::spawn_blocking(move || Report::read(&host, &store));

@@ -3,6 +3,7 @@
 pub mod connection;
 pub mod names;
 pub mod node;
+pub mod own_pod;
 pub mod request;
 pub mod watch;
 

@@ -23,6 +23,9 @@ impl Worker {
     /// `None` without `--node-name`, or after an error.
     pub fn read(sources: &mut Sources) -> Option<Self> {
         let (name, connection) = (sources.optional(&NODE_NAME), ConnectionSettings::read(sources));
+        if sources.is_hosted() && sources.find(&NODE_NAME).is_none() {
+            sources.complain("HOSTNAME is not set (the Node's name)");
+        }
         let NodeName(name) = name?;
         Some(Self { name, connection: connection.open_or_complain(sources)? })
     }

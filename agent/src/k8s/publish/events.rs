@@ -9,7 +9,7 @@ use crate::k8s::client::names::COMPONENT;
 use crate::k8s::client::request::{post_params, send};
 
 /// The API server takes Events about a Node in no other namespace.
-const CLUSTER_NAMESPACE: &str = "default";
+pub(super) const CLUSTER_NAMESPACE: &str = "default";
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use k8s_openapi::api::core::v1::{Node, Service, TopologySelectorTerm};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
@@ -12,7 +11,7 @@ use kube::api::ListParams;
 
 use super::slices::{API_PORT_NAME, belongs_to};
 use crate::k8s::client::node::internal_addresses;
-use crate::k8s::client::request::{Failure, post_params, send};
+use crate::k8s::client::request::{Failure, send};
 use crate::k8s::client::{Worker, names};
 
 /// One of our EndpointSlices.
@@ -31,14 +30,6 @@ pub struct Mismatch {
     pub labels: Vec<String>,
     /// Whether one of its terms, which are alternatives, names no such label.
     pub has_usable_term: bool,
-}
-
-/// A verb on a resource, such as `nodes/status`.
-pub struct Permission {
-    pub verb: &'static str,
-    pub group: &'static str,
-    pub resource: &'static str,
-    pub is_namespaced: bool,
 }
 
 pub async fn addresses(worker: &Worker) -> Result<Vec<IpAddr>, Failure> {
@@ -111,21 +102,4 @@ pub async fn topology_mismatches(worker: &Worker) -> Result<Vec<Mismatch>, Failu
         })
     };
     Ok(classes.iter().filter_map(mismatch).collect())
-}
-
-pub async fn is_allowed(worker: &Worker, permission: &Permission) -> Result<bool, Failure> {
-    let mut parts = permission.resource.split('/').map(str::to_owned);
-    let mut review = SelfSubjectAccessReview::default();
-    review.spec.resource_attributes = Some(ResourceAttributes {
-        verb: Some(permission.verb.into()),
-        group: Some(permission.group.into()),
-        resource: parts.next(),
-        subresource: parts.next(),
-        namespace: permission.is_namespaced.then(|| worker.connection.namespace.clone()),
-        ..ResourceAttributes::default()
-    });
-    let review =
-        send(worker.connection.all::<SelfSubjectAccessReview>().create(&post_params(), &review))
-            .await?;
-    Ok(review.status.is_some_and(|status| status.allowed))
 }

@@ -12,6 +12,7 @@ mod lease;
 mod metrics;
 mod publisher;
 mod reconciler;
+pub mod rights;
 mod slices;
 mod spdk_health;
 mod view;

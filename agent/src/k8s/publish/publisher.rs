@@ -25,6 +25,7 @@ use super::labels::LabelReconciler;
 use super::lease::LeaseReconciler;
 use super::metrics::ApiMetrics;
 use super::reconciler::{Context, run_reconciler};
+use super::rights::{self, Part};
 use super::slices::SliceReconciler;
 use super::spdk_health::SpdkHealth;
 use super::view::{SharedView, View};
@@ -57,6 +58,8 @@ pub struct Publisher {
     metrics: Arc<ApiMetrics>,
     /// The ports of the instances that have been up.
     answered: Mutex<BTreeSet<u16>>,
+    /// Whether our account is somebody else's, so that a missing right is no fault.
+    asks_for_rights: bool,
 }
 
 impl Publisher {
@@ -66,10 +69,18 @@ impl Publisher {
         capabilities: Receiver<Option<Report>>,
         storage: Option<StorageState>,
         metrics: &Metrics,
+        asks_for_rights: bool,
     ) -> Self {
         let own = Arc::new(ApiMetrics::default());
         metrics.add(own.clone());
-        Self { worker, capabilities, storage, metrics: own, answered: Mutex::default() }
+        Self {
+            worker,
+            capabilities,
+            storage,
+            metrics: own,
+            answered: Mutex::default(),
+            asks_for_rights,
+        }
     }
 
     /// Works until it is dropped, which stops all of it and deletes nothing. It may then run again.
@@ -93,8 +104,12 @@ impl Publisher {
                 }
                 context.view.set(|view| &mut view.node, node.map(Arc::new));
             }),
-            run_reconciler(LabelReconciler::default(), context).boxed(),
-            record(Events::new(connection.client.clone(), name), waiting_events).boxed(),
+            self.part(&rights::LABELS, || {
+                vec![run_reconciler(LabelReconciler::default(), context).boxed()]
+            }),
+            self.part(&rights::EVENTS, || {
+                vec![record(Events::new(connection.client.clone(), name), waiting_events).boxed()]
+            }),
         ];
         if let Some(storage) = &self.storage {
             jobs.extend(self.storage_jobs(storage, context));
@@ -102,36 +117,33 @@ impl Publisher {
         select_all(jobs).await.0
     }
 
+    /// Runs the `jobs` of `part`, once we may.
+    fn part<'a>(
+        &'a self,
+        part: &'a Part,
+        jobs: impl FnOnce() -> Vec<Job<'a>> + Send + 'a,
+    ) -> Job<'a> {
+        Box::pin(async move {
+            if self.asks_for_rights {
+                part.await_rights(&self.worker).await;
+            }
+            select_all(jobs()).await.0
+        })
+    }
+
     fn storage_jobs<'a>(
         &'a self,
         storage: &'a StorageState,
         context: &'a Context<'a>,
     ) -> Vec<Job<'a>> {
-        let Worker { name, connection } = &self.worker;
-        let own_slices = format!("{}={}", names::NODE_LABEL, names::label_value(name));
-        let own_slices = Config::default().labels(&own_slices);
-        let own_lease = watch::named(names::lease_name(name));
         vec![
             forward(context, storage.config.clone(), |view| &mut view.config),
             self.follow_instances(&storage.instances, &context.view).boxed(),
-            mirror(context, "endpointslices", connection.namespaced(), own_slices, |slices| {
-                context.view.set(|view| &mut view.slices, Some(slices));
+            self.part(&rights::DNS, || dns_jobs(&storage.dns, context)),
+            self.part(&rights::LEASE, || lease_jobs(storage.ops_address, context)),
+            self.part(&rights::CONDITIONS, || {
+                vec![run_reconciler(ConditionReconciler, context).boxed()]
             }),
-            mirror(context, "leases", connection.namespaced(), own_lease, |mut leases| {
-                context.view.set(|view| &mut view.lease, Some(leases.pop()));
-            }),
-            custom(context, "StorageNode", "storagenodes", StorageNode::decode, |view| {
-                &mut view.storage.nodes
-            }),
-            custom(context, "StorageNodeSet", "storagenodesets", StorageNodeSet::decode, |view| {
-                &mut view.storage.sets
-            }),
-            custom(context, "StorageCluster", "storageclusters", StorageCluster::decode, |view| {
-                &mut view.storage.clusters
-            }),
-            run_reconciler(SliceReconciler::new(&storage.dns), context).boxed(),
-            run_reconciler(LeaseReconciler::new(storage.ops_address), context).boxed(),
-            run_reconciler(ConditionReconciler, context).boxed(),
         ]
     }
 
@@ -155,6 +167,38 @@ impl Publisher {
             let _ = timeout(INSTANCE_CHECK_INTERVAL, changes.next()).await;
         }
     }
+}
+
+fn dns_jobs<'a>(dns: &'a DnsSettings, context: &'a Context<'a>) -> Vec<Job<'a>> {
+    let Worker { name, connection } = context.worker;
+    let own =
+        Config::default().labels(&format!("{}={}", names::NODE_LABEL, names::label_value(name)));
+    vec![
+        mirror(context, "endpointslices", connection.namespaced(), own, |slices| {
+            context.view.set(|view| &mut view.slices, Some(slices));
+        }),
+        custom(context, "StorageNode", "storagenodes", StorageNode::decode, |view| {
+            &mut view.storage.nodes
+        }),
+        custom(context, "StorageNodeSet", "storagenodesets", StorageNodeSet::decode, |view| {
+            &mut view.storage.sets
+        }),
+        custom(context, "StorageCluster", "storageclusters", StorageCluster::decode, |view| {
+            &mut view.storage.clusters
+        }),
+        run_reconciler(SliceReconciler::new(dns), context).boxed(),
+    ]
+}
+
+fn lease_jobs<'a>(ops_address: SocketAddr, context: &'a Context<'a>) -> Vec<Job<'a>> {
+    let Worker { name, connection } = context.worker;
+    let own = watch::named(names::lease_name(name));
+    vec![
+        mirror(context, "leases", connection.namespaced(), own, |mut leases| {
+            context.view.set(|view| &mut view.lease, Some(leases.pop()));
+        }),
+        run_reconciler(LeaseReconciler::new(ops_address), context).boxed(),
+    ]
 }
 
 /// In a foreground deletion, putting our objects back would only fight the garbage collector.

@@ -10,7 +10,7 @@ use spdk_client::{Client, Config, Link};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::instances::{Frontend, Instance, RpcPort, Watcher};
+use crate::instances::{Frontend, Instance, InstanceSpec, RpcPort, Watcher};
 use crate::lifecycle::evidence::Evidence;
 use crate::lifecycle::runtime::{InstanceRuntime, Nouns, Observer, Removal, Reply, Start};
 use crate::lifecycle::{Error, Launch, Phase, StartRequest, StoredInstance, Workload};
@@ -195,7 +195,8 @@ impl Evidence for World {
 }
 
 impl Frontend for World {
-    fn connect(&self, socket: &Path) -> (Client, Watcher) {
+    fn connect(&self, spec: &InstanceSpec) -> (Client, Watcher) {
+        let socket = &spec.socket;
         let (world, path) = (self.clone(), socket.to_owned());
         let watcher: Watcher = Box::new(|report| {
             Box::pin(async move {

@@ -10,9 +10,10 @@ use tokio::time::sleep;
 
 use super::amounts::{self, Amounts};
 use super::blueprint::Blueprint;
-use super::read;
 use super::room::NodeRoom;
+use super::{log_shipper, read};
 use crate::k8s::client::Worker;
+use crate::k8s::client::own_pod::{OwnImage, own_pod};
 use crate::k8s::client::request::{Failure, Retry, post_params, send};
 use crate::k8s::client::watch::{outlast, until_failure};
 use crate::lifecycle::Workload;
@@ -90,14 +91,45 @@ impl PodApi {
 
     /// Returns the pod's name.
     pub async fn create(&self, blueprint: &Blueprint) -> Result<String, Failure> {
-        Ok(self.post(blueprint, post_params()).await?.name_any())
+        let pod = self.post(blueprint, post_params()).await?;
+        if let Some(shipper) = log_shipper::pod(blueprint, &pod, &self.worker.name) {
+            let pods = self.in_namespace(&blueprint.launch.namespace);
+            let created = async {
+                // An earlier one may wait for the garbage collector.
+                self.delete_shipper(&blueprint.launch.namespace, &shipper.name_any()).await?;
+                send(pods.create(&post_params(), &shipper)).await
+            };
+            // SPDK serves without it.
+            if let Err(failure) = created.await {
+                tracing::warn!("SPDK's log will not reach the control plane: {failure}");
+            }
+        }
+        Ok(pod.name_any())
+    }
+
+    pub async fn own_image(&self) -> Result<OwnImage, Failure> {
+        Ok(OwnImage::of(&own_pod(&self.worker.connection).await?))
+    }
+
+    /// A shipper holds nothing, so it goes at once.
+    pub async fn delete_shipper(&self, namespace: &str, name: &str) -> Result<(), Failure> {
+        self.delete_named(namespace, name, DeleteParams::default().grace_period(0)).await
     }
 
     /// Deletes this very pod, and no later one of its name. One that is gone already is fine.
     pub async fn delete(&self, pod: &Workload, grace_seconds: u32) -> Result<(), Failure> {
         let this_one = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = DeleteParams::default().grace_period(grace_seconds).preconditions(this_one);
-        match send(self.in_namespace(&pod.namespace).delete(&pod.name, &params)).await {
+        self.delete_named(&pod.namespace, &pod.name, params).await
+    }
+
+    async fn delete_named(
+        &self,
+        namespace: &str,
+        name: &str,
+        params: DeleteParams,
+    ) -> Result<(), Failure> {
+        match send(self.in_namespace(namespace).delete(name, &params)).await {
             Ok(_) | Err(Failure { code: Failure::NOT_FOUND | Failure::CONFLICT, .. }) => Ok(()),
             Err(failure) => Err(failure),
         }

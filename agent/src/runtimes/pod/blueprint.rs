@@ -1,23 +1,25 @@
 //! The SPDK pod. Its name, labels, container and volume names are what simplyblock's tools expect.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{
-    Container, EmptyDirVolumeSource, EnvVar, ExecAction, HostPathVolumeSource, Lifecycle,
-    LifecycleHandler, Pod, PodSpec, ResourceRequirements, SecurityContext, Toleration, Volume,
-    VolumeMount,
+    Container, EmptyDirVolumeSource, EnvVar, ExecAction, Lifecycle, LifecycleHandler, Pod, PodSpec,
+    ResourceRequirements, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 
-use super::PodSettings;
+use super::parts::{host_folder, map, mounted, pinned_to, privileged, variable, words};
+use super::sidecar::Sidecar;
 use super::{
-    GRACE_SECONDS, HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION,
+    GRACE_SECONDS, HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, PodSettings, SPDK_CONTAINER,
+    START_ID_ANNOTATION,
 };
 use crate::lifecycle::Launch;
 
+pub const SOCKET_VOLUME: &str = "rpc-socket";
 /// The launcher's arguments come as the script's, so no value is ever part of its text.
 const SCRIPT: &str =
     r#"[ -e /dev/fd ] || ln -s /proc/self/fd /dev/fd; /root/scripts/run_distr_with_ssd.sh "$@""#;
@@ -36,17 +38,23 @@ pub struct Blueprint {
     pub socket_folder: PathBuf,
     /// As the host sees it.
     pub state_folder: PathBuf,
+    pub sidecar: Option<Sidecar>,
 }
 
 impl Blueprint {
     pub(super) fn pod(&self, node: &str) -> Pod {
         let port = self.launch.port();
-        let tolerate = |effect: &str| Toleration {
-            effect: Some(effect.into()),
-            operator: Some("Exists".into()),
-            ..Toleration::default()
-        };
-        let (volumes, mounts) = self.volumes().into_iter().unzip();
+        let (mut volumes, mounts): (Vec<_>, _) = self.volumes().into_iter().unzip();
+        let mut containers = vec![self.container(mounts)];
+        if let Some(sidecar) = &self.sidecar {
+            let (container, its_volumes) = sidecar.container(self);
+            containers.push(container);
+            volumes.extend(its_volumes);
+        }
+        let mut annotations = BTreeMap::from([(START_ID_ANNOTATION.into(), self.start_id.clone())]);
+        if self.launch.log_target.is_none() {
+            annotations.insert("log-collector/enabled".into(), "true".into());
+        }
         let metadata = ObjectMeta {
             name: Some(format!("{NAME_PREFIX}{port}-{}", self.launch.cluster)),
             namespace: Some(self.launch.namespace.clone()),
@@ -54,35 +62,31 @@ impl Blueprint {
                 ("app", &format!("spdk-app-{port}")),
                 ("role", "simplyblock-storage-node"),
             ]),
-            annotations: map([
-                ("log-collector/enabled", "true"),
-                (START_ID_ANNOTATION, &self.start_id),
-            ]),
+            annotations: Some(annotations),
             ..ObjectMeta::default()
         };
         let spec = PodSpec {
-            // Bound from birth, so that the admission policy and our watch can go by the Node.
-            node_name: Some(node.to_owned()),
             node_selector: self.hostname.as_ref().and_then(|name| map([(HOSTNAME_LABEL, name)])),
-            restart_policy: Some("Never".into()),
             termination_grace_period_seconds: Some(GRACE_SECONDS.into()),
             host_network: Some(true),
             dns_policy: Some("ClusterFirstWithHostNet".into()),
             service_account_name: Some(self.settings.service_account.clone()),
-            // That account may start pods on any Node.
-            automount_service_account_token: Some(false),
-            tolerations: Some(vec![tolerate("NoSchedule"), tolerate("NoExecute")]),
+            image_pull_secrets: self.sidecar.as_ref().and_then(|it| it.image.pull_secrets.clone()),
             volumes: Some(volumes),
-            containers: vec![self.container(mounts)],
-            ..PodSpec::default()
+            containers,
+            ..pinned_to(node)
         };
         Pod { metadata, spec: Some(spec), status: None }
+    }
+
+    /// Where the pod has its socket's folder.
+    pub(super) fn socket_mount(&self) -> String {
+        format!("/mnt/ramdisk/spdk_{}", self.launch.port())
     }
 
     fn container(&self, mounts: Vec<VolumeMount>) -> Container {
         let cores = self.launch.cores.iter().map(|(index, cpu)| format!("{index}@{cpu}"));
         let (cores, memory) = (cores.collect::<Vec<_>>().join(","), self.launch.spdk_bytes / MIB);
-        let words = |words: &[&str]| Some(words.iter().map(ToString::to_string).collect());
         let exec = Some(ExecAction { command: words(&["/bin/sh", "-c", POST_START]) });
         Container {
             name: SPDK_CONTAINER.into(),
@@ -94,11 +98,7 @@ impl Blueprint {
                 post_start: Some(LifecycleHandler { exec, ..LifecycleHandler::default() }),
                 ..Lifecycle::default()
             }),
-            security_context: Some(SecurityContext {
-                privileged: Some(true),
-                run_as_user: Some(0),
-                ..SecurityContext::default()
-            }),
+            security_context: privileged(),
             volume_mounts: Some(mounts),
             resources: Some(self.resources()),
             ..Container::default()
@@ -125,7 +125,7 @@ impl Blueprint {
             // The images of release 26.3 read this.
             ("FW_PORT", "50001".into()),
         ]
-        .map(|(name, value)| EnvVar { name: name.into(), value: Some(value), value_from: None })
+        .map(|(name, value)| variable(name, value))
         .into()
     }
 
@@ -146,42 +146,22 @@ impl Blueprint {
     }
 
     fn volumes(&self) -> Vec<(Volume, VolumeMount)> {
-        let host = |path: &Path, is_ours: bool| Volume {
-            host_path: Some(HostPathVolumeSource {
-                path: path.to_string_lossy().into_owned(),
-                type_: is_ours.then(|| "DirectoryOrCreate".into()),
-            }),
-            ..Volume::default()
-        };
-        let system = |path: &str| host(Path::new(path), false);
         let empty = |source| Volume { empty_dir: Some(source), ..Volume::default() };
         let in_memory = EmptyDirVolumeSource {
             medium: Some("Memory".into()),
             size_limit: Some(Quantity("1Gi".into())),
         };
-        let socket_mount = format!("/mnt/ramdisk/spdk_{}", self.launch.port());
         [
             ("socket-dir", "/mnt/ramdisk", empty(in_memory)),
-            ("rpc-socket", &socket_mount, host(&self.socket_folder, true)),
-            ("host-sys", "/sys", system("/sys")),
-            ("host-modules", "/lib/modules", system("/lib/modules")),
-            ("dev-vol", "/dev", system("/dev")),
+            (SOCKET_VOLUME, &self.socket_mount(), host_folder(&self.socket_folder, true)),
+            ("host-sys", "/sys", host_folder("/sys", false)),
+            ("host-modules", "/lib/modules", host_folder("/lib/modules", false)),
+            ("dev-vol", "/dev", host_folder("/dev", false)),
             ("script-volume", "/script", empty(EmptyDirVolumeSource::default())),
-            ("etc-simplyblock", "/etc/simplyblock", host(&self.state_folder, true)),
-            ("var-crash", "/var/crash", host(Path::new("/var/crash"), true)),
+            ("etc-simplyblock", "/etc/simplyblock", host_folder(&self.state_folder, true)),
+            ("var-crash", "/var/crash", host_folder("/var/crash", true)),
         ]
-        .map(|(name, path, volume)| {
-            let mount = VolumeMount {
-                name: name.into(),
-                mount_path: path.into(),
-                ..VolumeMount::default()
-            };
-            (Volume { name: name.into(), ..volume }, mount)
-        })
+        .map(|(name, path, volume)| mounted(name, path, volume))
         .into()
     }
-}
-
-fn map<const N: usize>(entries: [(&str, &str); N]) -> Option<BTreeMap<String, String>> {
-    Some(entries.map(|(key, value)| (key.to_owned(), value.to_owned())).into())
 }

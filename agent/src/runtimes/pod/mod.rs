@@ -3,12 +3,16 @@
 mod amounts;
 mod api;
 mod blueprint;
+pub mod host_view;
 mod hugepages;
 mod kubelet;
+mod log_shipper;
+mod parts;
 mod read;
 mod room;
 pub mod running;
 mod settings;
+mod sidecar;
 
 use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
@@ -17,11 +21,15 @@ use anyhow::Context;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 pub use settings::PodSettings;
+use tokio::sync::OnceCell;
 
 use self::api::PodApi;
 use self::blueprint::Blueprint;
+use self::sidecar::Sidecar;
 use crate::base::folders::HostSettings;
+use crate::base::tasks::blocking;
 use crate::k8s::client::Worker;
+use crate::k8s::client::own_pod::OwnImage;
 use crate::k8s::client::request::Failure;
 use crate::lifecycle::runtime::{InstanceRuntime, Nouns, Observer, Removal, Reply, Start};
 use crate::lifecycle::{Error, Launch, StartRequest, StoredInstance, Workload, socket_folder};
@@ -42,21 +50,36 @@ pub struct PodRuntime {
     settings: Arc<PodSettings>,
     /// The Node's host name label, as of the latest check.
     hostname: Mutex<Option<String>>,
+    own_image: OnceCell<OwnImage>,
 }
 
 impl PodRuntime {
     pub fn new(worker: Worker, host: &HostSettings, settings: PodSettings) -> Self {
         let (api, settings) = (PodApi::new(worker), Arc::new(settings));
-        Self { api, host: host.clone(), settings, hostname: Mutex::default() }
+        Self {
+            api,
+            host: host.clone(),
+            settings,
+            hostname: Mutex::default(),
+            own_image: OnceCell::new(),
+        }
     }
 
-    fn blueprint(&self, instance: &StoredInstance) -> Result<Blueprint, Error> {
+    async fn blueprint(&self, instance: &StoredInstance) -> Result<Blueprint, Error> {
         let Self { settings, host, .. } = self;
         let on_host = |given: &Option<PathBuf>, own: &Path| {
             absolute(given.as_deref().unwrap_or(own)).context("cannot find the working folder")
         };
         let run_dir = on_host(&settings.host_run_dir, &host.run_dir)?;
+        let mut sidecar = None;
+        if instance.launch.has_sidecar {
+            let image = (self.own_image.get_or_try_init(|| self.api.own_image()).await)
+                .context("cannot tell which image the sidecar is to run")?;
+            let credentials_folder = sidecar::credentials_folder(&run_dir, instance.launch.port());
+            sidecar = Some(Sidecar { image: image.clone(), credentials_folder });
+        }
         Ok(Blueprint {
+            sidecar,
             launch: instance.launch.clone(),
             start_id: instance.start_id.clone(),
             settings: settings.clone(),
@@ -73,7 +96,8 @@ impl InstanceRuntime for PodRuntime {
     }
 
     fn accept(&self, request: StartRequest) -> Result<Launch, Error> {
-        let launch = request.into_launch(self.api.own_namespace())?;
+        let has_sidecar = self.settings.sidecar.is_wanted;
+        let launch = Launch { has_sidecar, ..request.into_launch(self.api.own_namespace())? };
         self.settings.permit(&launch).map_err(Error::Refused).map(|()| launch)
     }
 
@@ -92,7 +116,7 @@ impl InstanceRuntime for PodRuntime {
             let port = start.instance.launch.port();
             let (_, room) = self.api.survey(port).await?;
             self.hostname.lock().clone_from(&room.hostname);
-            let trial = self.blueprint(start.instance)?;
+            let trial = self.blueprint(start.instance).await?;
             self.api.try_out(&trial).await.map_err(not_created)?;
             self.provide_hugepages(start, &room).await?;
             // Last, since a kubelet that restarts counts its memory and its devices anew.
@@ -101,13 +125,30 @@ impl InstanceRuntime for PodRuntime {
     }
 
     fn create<'a>(&'a self, instance: &'a StoredInstance) -> Reply<'a, String> {
-        Box::pin(async { self.api.create(&self.blueprint(instance)?).await.map_err(not_created) })
+        Box::pin(async {
+            if instance.launch.has_sidecar {
+                let (host, launch) = (self.host.clone(), instance.launch.clone());
+                (blocking(move || sidecar::leave_files(&host, &launch)).await)
+                    .map_err(|error| Error::Refused(format!("{error:#}")))?;
+            }
+            self.api.create(&self.blueprint(instance).await?).await.map_err(not_created)
+        })
     }
 
     fn remove<'a>(&'a self, pod: &'a Workload, removal: Removal) -> Reply<'a, ()> {
         let grace_seconds = if removal == Removal::Forced { 0 } else { GRACE_SECONDS };
         let failed = |failure| Error::Fault(format!("cannot delete pod {}: {failure}", pod.name));
-        Box::pin(async move { self.api.delete(pod, grace_seconds).await.map_err(failed) })
+        Box::pin(async move {
+            self.api.delete(pod, grace_seconds).await.map_err(failed)?;
+            // Ours goes with its SPDK pod, but one of simplyblock's own making has no owner.
+            if pod.start_id.is_none() {
+                let shipper = log_shipper::name(pod.port, &pod.cluster);
+                if let Err(failure) = self.api.delete_shipper(&pod.namespace, &shipper).await {
+                    tracing::warn!("cannot delete pod {shipper}: {failure}");
+                }
+            }
+            Ok(())
+        })
     }
 
     fn list(&self) -> Reply<'_, Vec<Workload>> {

@@ -90,7 +90,7 @@ pub fn share_cpus(inputs: &Inputs, topology: &Topology) -> anyhow::Result<Vec<(S
     );
     let mut shares = Vec::new();
     for &socket in &inputs.sockets_to_use {
-        let cpus = topology.share(socket, inputs.nodes_per_socket)?;
+        let cpus = topology.share(socket, inputs.nodes_per_socket, inputs.cores_percentage)?;
         shares.extend(cpus.into_iter().map(|cpus| (socket, cpus)));
     }
     Ok(shares)

@@ -35,6 +35,9 @@ impl Past {
             (slots.len() == inputs.nodes_per_socket).then_some((stored, slots))
         })?;
         let planned_with = stored.record.as_ref().map(|record| &record.inputs);
+        if planned_with.is_some_and(|earlier| earlier.cores_percentage != inputs.cores_percentage) {
+            return None;
+        }
         let mut taken = BTreeSet::new();
         let earlier = slots.into_iter().map(|slot| {
             let cpus = surviving_cpus(slot, topology)?;

@@ -11,7 +11,14 @@ use crate::host::slots::{hugepage_need, recalculate_cores_distribution};
 
 pub fn inputs(sockets: &[Socket], nodes_per_socket: usize, max_lvol: u64) -> Inputs {
     let (sockets_to_use, filters) = (sockets.to_vec(), Filters::default());
-    Inputs { max_lvol, max_size: 0, sockets_to_use, nodes_per_socket, filters }
+    Inputs {
+        max_lvol,
+        max_size: 0,
+        sockets_to_use,
+        nodes_per_socket,
+        cores_percentage: None,
+        filters,
+    }
 }
 
 /// Numbered as Linux does on x86: the first threads of all sockets, then the second ones.
