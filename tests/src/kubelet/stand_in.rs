@@ -1,7 +1,9 @@
 //! Plays the kubelet for SPDK pods, at a pace that the test sets. It needs no privileges.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread;
 use std::time::Duration;
@@ -31,8 +33,20 @@ pub enum Pace {
 #[derive(Debug)]
 pub struct StandIn(Arc<Mutex<Inner>>);
 
+/// The command of the SPDK in a pod, which is to listen on a socket.
+type SpdkCommand = dyn Fn(&Value, &Path) -> Command + Send;
+
+struct Launcher(Box<SpdkCommand>);
+
+impl fmt::Debug for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Launcher")
+    }
+}
+
 #[derive(Debug)]
 struct Inner {
+    launcher: Launcher,
     api: Api,
     sandbox: Sandbox,
     node: String,
@@ -46,10 +60,25 @@ struct Inner {
 impl StandIn {
     /// Starts at [`Pace::Run`]. The Node gets 1 TiB of hugepages, and SPDK pods their account.
     pub fn start(cluster: &Cluster, worker: &Worker) -> Self {
+        let sandbox = cluster.sandbox.clone();
+        Self::start_with(cluster, worker, move |_, socket| {
+            let mut command = sandbox.command(agent_binary());
+            command.args(["simulator", "--flavor", "simplyblock", "--rpc-socket"]).arg(socket);
+            command
+        })
+    }
+
+    /// Like [`start`](Self::start), where `spdk` makes the command from a pod and its socket.
+    pub fn start_with(
+        cluster: &Cluster,
+        worker: &Worker,
+        spdk: impl Fn(&Value, &Path) -> Command + Send + 'static,
+    ) -> Self {
         allow_spdk_pods(cluster);
         let hugepages = json!({"hugepages-2Mi": "1Ti"});
         worker.patch_status(json!({"capacity": hugepages, "allocatable": hugepages}));
         let inner = Arc::new(Mutex::new(Inner {
+            launcher: Launcher(Box::new(spdk)),
             api: cluster.admin.clone(),
             sandbox: cluster.sandbox.clone(),
             node: worker.name.clone(),
@@ -136,12 +165,17 @@ impl Inner {
             let spdk = self.simulator(pod, uid);
             self.spdks.insert(uid.to_owned(), (name.to_owned(), Some(spdk)));
         }
-        let (phase, state) = match self.spdks.get(uid) {
-            Some((_, None)) => ("Failed", json!({"terminated": {"exitCode": 137}})),
-            _ => ("Running", json!({"running": {}})),
+        let (has_crashed, has_sidecar) =
+            (matches!(self.spdks.get(uid), Some((_, None))), self.sidecars.contains_key(uid));
+        // A pod runs for as long as any of its containers does.
+        let phase = if has_crashed && !has_sidecar { "Failed" } else { "Running" };
+        let (state, details) = match has_crashed {
+            true => ("terminated", json!({"exitCode": 137})),
+            false => ("running", json!({})),
         };
-        if pod["status"]["phase"] != phase {
-            let container = json!({"name": "spdk-container", "state": state});
+        let reported = &pod["status"]["containerStatuses"][0]["state"];
+        if pod["status"]["phase"] != phase || (has_crashed && reported[state].is_null()) {
+            let container = json!({"name": "spdk-container", "state": {state: details}});
             let status = json!({"phase": phase, "containerStatuses": [container]});
             let patch = json!({"metadata": {"uid": uid}, "status": status});
             self.api.try_send("PATCH", &format!("{path}/status"), &patch).ok();
@@ -178,8 +212,6 @@ impl Inner {
         let folder = shared.and_then(|volume| volume["hostPath"]["path"].as_str());
         let folder = folder.map_or_else(|| self.sandbox.path(uid), PathBuf::from);
         std::fs::create_dir_all(&folder).expect("create a socket's folder");
-        let mut command = self.sandbox.command(agent_binary());
-        command.args(["simulator", "--flavor", "simplyblock", "--rpc-socket"]);
-        Process::spawn(command.arg(folder.join("spdk.sock")))
+        Process::spawn(&mut (self.launcher.0)(pod, &folder.join("spdk.sock")))
     }
 }

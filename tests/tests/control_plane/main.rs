@@ -1,0 +1,41 @@
+//! simplyblock's control plane itself, against the agent under our chart and in its DaemonSet.
+
+// It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
+#![cfg(test)]
+
+mod evidence;
+mod interruptions;
+mod life;
+mod plane;
+mod site;
+
+use std::process::ExitCode;
+
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::{Suite, scenarios};
+
+fn main() -> ExitCode {
+    Suite::from_args()
+        .side_by_side(
+            "cluster",
+            cluster_for_both_modes,
+            // The longest first.
+            scenarios![
+                interruptions::an_add_recovers_from_killed_agents_under_our_chart,
+                interruptions::an_add_recovers_from_killed_agents_in_the_daemon_set,
+                life::one_slot_under_our_chart,
+                life::one_slot_in_the_daemon_set,
+                life::two_slots_under_our_chart,
+                life::two_slots_in_the_daemon_set,
+                interruptions::an_add_goes_on_through_roll_outs_of_the_daemon_set,
+                interruptions::an_add_goes_on_through_handovers,
+            ],
+        )
+        .finish()
+}
+
+fn cluster_for_both_modes() -> Cluster {
+    let cluster = Cluster::enter();
+    cluster.add_hosted_account();
+    cluster
+}
