@@ -17,6 +17,11 @@ platform: kubernetes
 # The labels of storage workers; "*" is any value. With none, every Linux node is one.
 storageNodes: {}
 
+# The agent's image runs in simplyblock's own DaemonSet. Install no agent: only the role that gives it
+# conditions, Events, a Lease and stable DNS, and if enabled podMonitor, probeOnly and the controller.
+# storageNodes then defaults to the operator's label. Set tls.provider if simplyblock uses TLS.
+hosted: false
+
 # simplyblock's operator keeps the node API, the Services, the certificates and the drives. The agent
 # adds labels, conditions and stable DNS. storageNodes then defaults to the operator's label.
 besideOperator: false

@@ -164,4 +164,12 @@ mod tests {
     fn all_flags_are_well_formed_and_all_defaults_parse() {
         super::Cli::command().debug_assert();
     }
+
+    #[test]
+    fn hosted_mode_has_defaults_only_for_settings_that_exist() {
+        let known = super::all_settings();
+        for name in crate::base::settings::hosted::defaults(Some("worker".into())).keys() {
+            assert!(known.iter().any(|setting| setting.name == *name), "{name}");
+        }
+    }
 }

@@ -78,7 +78,7 @@ fn instance_table(instances: &[InstanceStatus]) -> String {
         let attempt =
             link.last_error.as_ref().map(|error| format!("attempt {}: {error}", link.attempts));
         [
-            instance.port.to_string(),
+            format!("{}{}", instance.port, if instance.has_sidecar { " (sidecar)" } else { "" }),
             instance.state.name().into(),
             link.state.clone(),
             or_dash(&instance.spdk_version),

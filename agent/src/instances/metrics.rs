@@ -40,8 +40,10 @@ struct Subjects(Vec<(Labels, Arc<Instance>)>);
 
 impl Subjects {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
-        self.report_calls(scrape)?;
-        self.report_pool(scrape)?;
+        // A sidecar counts its own calls, and zeros from us would hide them.
+        let served = Self(self.0.iter().filter(|(_, it)| !it.spec.has_sidecar).cloned().collect());
+        served.report_calls(scrape)?;
+        served.report_pool(scrape)?;
         self.report_health(scrape)
     }
 

@@ -87,11 +87,24 @@ impl Health {
     pub fn check(&self) -> Result<(), String> {
         let cause = match (&self.port_error, &self.link, self.attempts()) {
             (Some(error), ..) => error,
+            (_, Some(Link::Connected), _) if self.state == State::Stopped => "SPDK has yet to end",
             (_, Some(Link::Connected), _) => return Ok(()),
             (_, Some(Link::Stalled), _) => "stalled: SPDK is connected but does not answer",
             (.., Some((_, error))) => error,
             _ => "SPDK has not answered yet",
         };
         Err(format!("{}: {cause}", self.state.name()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_killed_instance_is_not_ready_while_its_spdk_still_answers() {
+        let check = |state| Health { state, link: Some(Link::Connected), port_error: None }.check();
+        assert_eq!(check(State::Up), Ok(()));
+        assert_eq!(check(State::Stopped), Err("stopped: SPDK has yet to end".into()));
     }
 }

@@ -51,10 +51,19 @@ log-format: {{ .Values.log.format }}
 {{/* The labels of storage workers, as YAML. */}}
 {{- define "storageNodes" -}}
 {{- $operators := dict "io.simplyblock.storagenodeset" "*" }}
-{{- .Values.storageNodes | default (ternary $operators dict .Values.besideOperator) | toYaml }}
+{{- .Values.storageNodes | default (ternary $operators dict (or .Values.besideOperator .Values.hosted false)) | toYaml }}
+{{- end }}
+
+{{/* The service account of storage workers' agents. */}}
+{{- define "agentAccount" -}}
+{{- if .Values.hosted }}simplyblock-storage-node-sa{{ else }}spdk-agent{{ end }}
 {{- end }}
 
 {{/* Those below give "true" or nothing. */}}
+
+{{- define "runsAgent" -}}
+{{- if and .Values.agent.enabled (not .Values.hosted) }}true{{ end }}
+{{- end }}
 
 {{- define "hasMutualTls" -}}
 {{- if and (ne .Values.tls.provider "none") (eq .Values.tls.clientAuth "required") }}true{{ end }}
@@ -62,11 +71,11 @@ log-format: {{ .Values.log.format }}
 
 {{- define "opensNodeApi" -}}
 {{- $isAllowed := or (include "hasMutualTls" .) .Values.nodeApi.allowedNetworks .Values.nodeApi.insecure }}
-{{- if and .Values.agent.enabled (not .Values.besideOperator) $isAllowed }}true{{ end }}
+{{- if and (include "runsAgent" .) (not .Values.besideOperator) $isAllowed }}true{{ end }}
 {{- end }}
 
 {{- define "ownsServices" -}}
-{{- if and .Values.agent.enabled (not .Values.besideOperator) .Values.services.create }}true{{ end }}
+{{- if and (include "runsAgent" .) (not .Values.besideOperator) .Values.services.create }}true{{ end }}
 {{- end }}
 
 {{/* Takes the settings of drives. */}}

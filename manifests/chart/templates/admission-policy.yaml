@@ -1,4 +1,5 @@
-{{- if .Values.admissionPolicy.create }}
+{{- /* No policy can confine simplyblock's account, which may start any pod on any Node. */}}
+{{- if and .Values.admissionPolicy.create (or (not .Values.hosted) .Values.probeOnly.enabled) }}
 # Confines each agent to its own Node, which a pod-bound token names. Kubernetes 1.30 or later.
 # A token that names no Node gets the empty name, which nothing has, so it can write nothing.
 #

@@ -1,5 +1,8 @@
 {{- /* What values.schema.json cannot say in plain words. */}}
 {{- $storageNodes := include "storageNodes" . | fromYaml }}
+{{- if and .Values.hosted (or .Values.besideOperator (include "claimsDrives" .) .Values.staticInstance.socket .Values.nodeApi.allowedNetworks .Values.nodeApi.insecure) }}
+  {{- fail "with hosted, simplyblock's DaemonSet runs the agent: leave besideOperator, drives, nodeApi and staticInstance unset" }}
+{{- end }}
 {{- if include "claimsDrives" . }}
   {{- if .Values.besideOperator }}
     {{- fail "with besideOperator, the operator configures the drives: name none in drives" }}
@@ -24,6 +27,6 @@
 {{- if and (not .Values.controller.dryRun) (not .Values.controller.remediateNamespaces) }}
   {{- fail "controller.dryRun=false needs controller.remediateNamespaces" }}
 {{- end }}
-{{- if and (eq .Values.tls.provider "openshift") (eq .Values.tls.clientAuth "required") (not .Values.besideOperator) }}
+{{- if and (eq .Values.tls.provider "openshift") (eq .Values.tls.clientAuth "required") (not .Values.besideOperator) (not .Values.hosted) }}
   {{- fail "OpenShift issues no client certificates: set tls.clientAuth=optional and nodeApi.allowedNetworks" }}
 {{- end }}

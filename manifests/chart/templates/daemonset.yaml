@@ -1,4 +1,4 @@
-{{- if .Values.agent.enabled }}
+{{- if include "runsAgent" . }}
 {{- $agent := .Values.agent }}
 {{- $claimsDrives := include "claimsDrives" . }}
 {{- $hasTls := ne .Values.tls.provider "none" }}

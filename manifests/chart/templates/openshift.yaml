@@ -1,4 +1,4 @@
-{{- if eq .Values.platform "openshift" }}
+{{- if and (eq .Values.platform "openshift") (or (not .Values.hosted) .Values.probeOnly.enabled) }}
 # For these accounts, and not for the whole namespace. The controller needs none.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -18,7 +18,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-privileged}
 subjects:
-  {{- if .Values.agent.enabled }}
+  {{- if include "runsAgent" . }}
   - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
   {{- end }}
   {{- if .Values.probeOnly.enabled }}

@@ -1,4 +1,5 @@
 {{- if .Values.podMonitor.enabled }}
+{{- if or (not .Values.hosted) .Values.probeOnly.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -28,6 +29,7 @@ spec:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
         # During an update two pods share that address. Without their names they are one target.
         - {action: labeldrop, regex: pod}
+{{- end }}
 {{- if .Values.controller.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1

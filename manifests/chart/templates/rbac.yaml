@@ -1,10 +1,12 @@
 # What the agent may do. RBAC cannot say "on its own Node only": admission-policy.yaml does.
+{{- if not .Values.hosted }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: spdk-agent
   namespace: {{ .Release.Namespace | quote }}
 ---
+{{- end }}
 # For `run --probe-only`, which only labels its Node.
 apiVersion: v1
 kind: ServiceAccount
@@ -34,7 +36,7 @@ metadata:
   name: spdk-agent-labels
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-labels}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "agentAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
   - {kind: ServiceAccount, name: spdk-agent-probe, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -60,7 +62,7 @@ metadata:
   name: spdk-agent
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "agentAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -90,7 +92,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "agentAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 # Events about a Node have to be in the namespace `default`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -110,5 +112,5 @@ metadata:
   namespace: default
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-events}
 subjects:
-  - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "agentAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
   - {kind: ServiceAccount, name: spdk-agent-probe, namespace: {{ .Release.Namespace | quote }}}

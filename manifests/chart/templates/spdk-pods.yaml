@@ -43,21 +43,28 @@ spec:
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
     - name: pod
       expression: "object == null ? oldObject : object"
+    - name: shipsLogs
+      expression: variables.pod.metadata.name.startsWith('simplyblock-fluentd-')
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])
   validations:
     - message: an agent may create and delete pods only on the Node that its own pod runs on
       reason: Forbidden
       expression: variables.node != '' && variables.pod.spec.?nodeName.orValue('') == variables.node
-    - message: an agent may create and delete only pods named snode-spdk-pod-<port>-<cluster>
+    - message: an agent may create and delete only pods named snode-spdk-pod-<port>-<cluster>, and their log shippers
       reason: Forbidden
-      expression: variables.pod.metadata.name.matches('^snode-spdk-pod-[0-9]{1,5}(-[a-z0-9-]{1,6})?$')
+      expression: variables.pod.metadata.name.matches('^(snode-spdk-pod|simplyblock-fluentd)-[0-9]{1,5}(-[a-z0-9-]{1,6})?$')
     - message: an SPDK pod has the labels app=spdk-app-<port> and role=simplyblock-storage-node
       reason: Forbidden
       expression: >-
-        object == null ||
+        object == null || variables.shipsLogs ||
         (object.metadata.?labels[?'role'].orValue('') == 'simplyblock-storage-node' &&
           object.metadata.?labels[?'app'].orValue('') == 'spdk-app-' + object.metadata.name.split('-')[3])
+    - message: a log shipper has only the label app=simplyblock-fluentd-app-<port>
+      reason: Forbidden
+      expression: >-
+        object == null || !variables.shipsLogs ||
+        object.metadata.?labels.orValue({}) == {'app': 'simplyblock-fluentd-app-' + object.metadata.name.split('-')[2]}
     # The pod is privileged, which gives away its Node. It must give away nothing more.
     - message: an SPDK pod may have no token, Secret or claimed volume
       reason: Forbidden

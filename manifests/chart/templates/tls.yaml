@@ -1,5 +1,5 @@
 {{- $tls := .Values.tls }}
-{{- if and .Values.agent.enabled (eq $tls.provider "cert-manager") (not .Values.besideOperator) }}
+{{- if and (include "runsAgent" .) (eq $tls.provider "cert-manager") (not .Values.besideOperator) }}
 {{- range $service, $secret := dict "simplyblock-spdk-proxy" $tls.proxySecret "simplyblock-storage-node-api" $tls.nodeApiSecret }}
 {{- $name := printf "%s.%s.svc" $service $.Release.Namespace }}
 ---
@@ -19,7 +19,7 @@ spec:
     - "*.{{ $name }}.{{ $tls.clusterDomain }}"
 {{- end }}
 {{- end }}
-{{- if and .Values.agent.enabled (eq $tls.provider "openshift") }}
+{{- if and (include "runsAgent" .) (eq $tls.provider "openshift") }}
 ---
 # OpenShift writes its service CA into this.
 apiVersion: v1

@@ -83,6 +83,19 @@ fn what_the_operator_owns_is_left_to_it() {
 }
 
 #[test]
+fn in_simplyblocks_daemonset_only_the_role_and_the_monitors_are_added() {
+    let present =
+        ["name: simplyblock-storage-node-sa, ", "spdk-agent-hosted", "spdk-agent-sidecars"];
+    let absent = ["kind: DaemonSet", "kind: Service\n", "AdmissionPolicy", "resources: [pods]"];
+    assert_renders("hosted", "", &present, &absent);
+    let with_tls =
+        ["spdk-agent-sidecars", "kind: Certificate", "kind: ConfigMap", "kind: DaemonSet"];
+    for provider in ["cert-manager", "openshift"] {
+        assert_renders("hosted", &format!("tls.provider={provider}"), &present[..2], &with_tls);
+    }
+}
+
+#[test]
 fn each_platform_gets_what_it_needs() {
     let on_talos = ["/boot", "/run/dbus", RESTART_KUBELET, "SYS_MODULE"];
     assert_renders("talos", "", &[r#"LOAD_MODULES, value: "false""#, "lblk = true"], &on_talos);
@@ -106,6 +119,7 @@ fn bad_values_are_refused_with_their_cause() {
         ("defaults", "controller.dryRun=false", "remediateNamespaces"),
         ("beside-operator", "drives.all=nvme", "the operator configures the drives"),
         ("beside-operator", "nodeApi.insecure=true", "serves the node API"),
+        ("hosted", "nodeApi.insecure=true", "simplyblock's DaemonSet runs the agent"),
         ("openshift", "drives.confirmDataLoss=false", "drives.force wipes drives"),
         ("talos", "drives.perNode.worker-4.maxLvol=5", "worker-4 names no drives"),
         ("talos", "drives.perNode.worker-2.maxLvol=76", "/drives/perNode/worker-2/maxLvol"),

@@ -7,7 +7,7 @@ use spdk_agent_tests::cluster::{Cluster, NAMESPACE, paths};
 use spdk_agent_tests::{Sandbox, agent_binary, eventually, run};
 
 use crate::helm::{chart, helm, in_repository};
-use crate::scraping::assert_one_target_per_node;
+use crate::scraping::{assert_hosted_targets, assert_one_target_per_node};
 
 #[test]
 fn every_variant_and_the_plain_manifests_are_accepted() {
@@ -22,7 +22,7 @@ fn every_variant_and_the_plain_manifests_are_accepted() {
         kubectl
     };
 
-    let (mut containers, mut drive_files, mut monitor) = (0, 0, Value::Null);
+    let (mut containers, mut drive_files, mut monitors) = (0, 0, json!({}));
     for file in fs::read_dir(in_repository("tests/tests/chart/values")).unwrap() {
         let values = file.unwrap().path();
         println!("{}", values.display());
@@ -41,8 +41,8 @@ fn every_variant_and_the_plain_manifests_are_accepted() {
                 assert_settings_exist(&sandbox, container);
                 containers += 1;
             }
-            if object["kind"] == "PodMonitor" && object["metadata"]["name"] == "spdk-agent" {
-                monitor = object.clone();
+            if object["kind"] == "PodMonitor" {
+                monitors[object["metadata"]["name"].as_str().unwrap()] = object.clone();
             }
             if object["metadata"]["name"] == "spdk-agent-drives" {
                 for text in object["data"].as_object().unwrap().values() {
@@ -53,7 +53,12 @@ fn every_variant_and_the_plain_manifests_are_accepted() {
         }
     }
     assert_eq!((containers, drive_files), (16, 5));
-    assert_one_target_per_node(&sandbox, &monitor);
+    assert_one_target_per_node(&sandbox, &monitors["spdk-agent"]);
+    assert_hosted_targets(
+        &sandbox,
+        &monitors["spdk-agent-hosted"],
+        &monitors["spdk-agent-sidecars"],
+    );
 
     let plain = in_repository("manifests");
     run(dry_run().arg("--kustomize").arg(&plain)).success();

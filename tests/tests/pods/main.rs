@@ -4,13 +4,16 @@
 #![cfg(test)]
 
 mod handover;
+mod hosted;
 mod interrupted;
 mod kills;
+mod log_shipper;
 mod policy;
 mod races;
 mod real_kubelet;
 mod refusals;
 mod rig;
+mod rights;
 mod states;
 mod upgrade;
 
@@ -23,8 +26,13 @@ fn main() -> ExitCode {
     Suite::from_args()
         .side_by_side(
             "cluster",
-            Cluster::enter,
+            hosted::cluster,
             scenarios![
+                hosted::a_roll_out_cuts_no_call_and_a_crash_is_not_the_next_pods,
+                hosted::the_sidecar_has_the_proxys_certificate_and_costs_no_exclusive_cpu,
+                hosted::simplyblocks_own_pod_is_adopted_as_it_runs,
+                hosted::the_node_api_is_open_and_says_so_until_it_has_a_list,
+                log_shipper::a_docker_control_plane_gets_spdks_log,
                 states::an_instance_goes_through_every_state,
                 states::each_state_outlives_the_agent_and_a_reboot,
                 states::the_pod_is_what_simplyblock_expects,
@@ -55,7 +63,10 @@ fn main() -> ExitCode {
         .in_turn("cluster", Cluster::enter, scenarios![states::an_outage_takes_no_instance_down])
         .alone(
             "cluster",
-            scenarios![real_kubelet::the_pod_runs_and_rpc_reaches_it_through_the_host_path],
+            scenarios![
+                rights::a_missing_right_turns_one_part_off_until_the_chart_adds_it,
+                real_kubelet::the_pod_runs_and_rpc_reaches_it_through_the_host_path
+            ],
         )
         .finish()
 }

@@ -29,6 +29,7 @@ pub fn an_agent_has_only_the_spdk_pods_of_its_node(cluster: &Cluster) {
         ("spec", "nodeName", Value::Null, "only on the Node"),
         ("metadata", "name", json!("web-4420-a-4420"), "only pods named"),
         ("metadata", "labels", json!({"app": "web"}), "has the labels"),
+        ("metadata", "name", json!("simplyblock-fluentd-4420-own"), "has only the label"),
         ("spec", "automountServiceAccountToken", json!(true), "no token"),
         ("spec", "volumes", json!([{"name": "a", "secret": {"secretName": "tls"}}]), "no token"),
         ("spec", "initContainers", json!([{"name": "a", "image": "a", "env": secret}]), "no token"),

@@ -31,7 +31,15 @@ pub fn drive(port: u16) -> String {
 
 impl<'a> Rig<'a> {
     pub fn new(cluster: &'a Cluster, name: &str) -> Self {
-        let worker = cluster.worker(name);
+        Self::on(cluster, cluster.worker(name))
+    }
+
+    /// One whose agent has simplyblock's account. Launch it with [`Worker::hosted_launch`].
+    pub fn hosted(cluster: &'a Cluster, name: &str) -> Self {
+        Self::on(cluster, cluster.hosted_worker(name))
+    }
+
+    fn on(cluster: &'a Cluster, worker: Worker<'a>) -> Self {
         let host = FakeHost::new(worker.folder.join("host"));
         host.cpus(2, 16, 1).memory(256 << 30);
         let number = worker.address.rsplit('.').next().expect("an address");

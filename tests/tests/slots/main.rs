@@ -5,6 +5,7 @@
 mod choosing;
 mod condition;
 mod cores;
+mod daemonset;
 mod fitness;
 mod lblk;
 mod mending;

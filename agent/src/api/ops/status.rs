@@ -28,6 +28,9 @@ pub struct InstanceStatus {
     pub state: State,
     pub link: LinkStatus,
     pub port_error: Option<String>,
+    /// Whether a proxy in SPDK's pod has the port, so that its calls and failures are not here.
+    #[serde(default)]
+    pub has_sidecar: bool,
     pub spdk_version: Option<String>,
     pub calls: Vec<CallStatus>,
     pub failures: Vec<FailureStatus>,
@@ -117,6 +120,7 @@ impl InstanceStatus {
                 last_error: last_error.map(Into::into),
             },
             port_error: health.port_error,
+            has_sidecar: instance.spec.has_sidecar,
             spdk_version: instance.client.version().map(|version| version.version),
             calls: instance.client.snapshot().calls.into_iter().map(call).collect(),
             failures: failures.collect(),

@@ -8,16 +8,16 @@ pub(super) const VARIABLE: &str = "SPDK_AGENT_HOSTED";
 /// A link to the host's root. Until the host has been borrowed, it leads to the container's own.
 pub const HOST_VIEW: &str = "/run/spdk-agent/host";
 /// In the one folder that the user can write and the container can read.
-pub const SETTINGS_FILE: &str = "/etc/simplyblock/spdk-agent.toml";
+const SETTINGS_FILE: &str = "/etc/simplyblock/spdk-agent.toml";
 const RUN_MOUNT: &str = "/var/run/simplyblock";
 
 /// Whether this is the container of a hosted agent, as under `kubectl exec`.
-pub(super) fn is_its_container() -> bool {
+pub fn is_its_container() -> bool {
     Path::new(HOST_VIEW).is_symlink()
 }
 
 /// The mode's own defaults, by setting. The DaemonSet gives the Node's name as `HOSTNAME`.
-pub(super) fn defaults(hostname: Option<String>) -> HashMap<&'static str, String> {
+pub fn defaults(hostname: Option<String>) -> HashMap<&'static str, String> {
     let fixed = [
         ("listen", "0.0.0.0"),
         ("insecure-node-api", "true"),

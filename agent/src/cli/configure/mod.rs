@@ -12,7 +12,7 @@ use self::settings::{ConfigureFlags, ConfigureSettings};
 use super::output::{print, print_json, table};
 use super::slots::slot_table;
 use crate::base::folders::HostSettings;
-use crate::base::settings::{Setting, Settings};
+use crate::base::settings::{Setting, Settings, hosted};
 use crate::doctor;
 use crate::host::slots::configure::{Activity, Console, Run, Step, Task, of_sockets};
 use crate::host::slots::{Config, Skipped};
@@ -88,7 +88,9 @@ async fn with_run<T: Send + 'static>(
     work: fn(&Run<'_>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let console = Terminal { json, yes, bar: ProgressBar::no_length() };
-    if let Some(worker) = worker.as_ref().filter(|_| request.settings.is_out_of_view()) {
+    // Beside a running agent, the view is that agent's to make.
+    let must_borrow = request.settings.is_borrowed() && !hosted::is_its_container();
+    if let Some(worker) = worker.as_ref().filter(|_| must_borrow) {
         host_view::open()?;
         // A config that is in order needs no view, and the node API should start.
         if let Err(error) = host_view::borrow(worker).await {

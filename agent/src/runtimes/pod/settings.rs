@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use probes::memory::Hugepages;
 
+use super::log_shipper::ShipperSettings;
 use super::sidecar::SidecarSettings;
 use crate::base::names::DnsLabel;
 use crate::base::settings::{Parse, Setting, Settings, Sources};
@@ -32,12 +33,6 @@ const HUGEPAGES: Setting = Setting::value(
 const SERVICE_ACCOUNT: Setting =
     Setting::value("pod-service-account", "NAME", "Service account of SPDK pods")
         .default("simplyblock-storage-node-sa");
-const LOG_SHIPPER_IMAGE: Setting = Setting::value(
-    "log-shipper-image",
-    "IMAGE",
-    "Sends an SPDK pod's log to a control plane that runs under Docker",
-)
-.default("fluent/fluentd-kubernetes-daemonset:v1.17.1-debian-graylog-1.2");
 const HOST_RUN_DIR: Setting = Setting::value(
     "host-run-dir",
     "DIR",
@@ -76,7 +71,7 @@ pub struct PodSettings {
     hugepage_bytes: Option<u64>,
     pub service_account: String,
     pub sidecar: SidecarSettings,
-    pub log_shipper_image: String,
+    pub log_shipper: ShipperSettings,
     pub host_run_dir: Option<PathBuf>,
     pub host_state_dir: Option<PathBuf>,
     /// `None` unless we may restart the kubelet.
@@ -119,7 +114,7 @@ impl Settings for PodSettings {
             hugepage_bytes: sources.optional(&HUGEPAGES).map(|WholePages(bytes)| bytes),
             service_account: sources.get::<DnsLabel>(&SERVICE_ACCOUNT).0,
             sidecar: SidecarSettings::read(sources),
-            log_shipper_image: sources.get(&LOG_SHIPPER_IMAGE),
+            log_shipper: ShipperSettings::read(sources),
             host_run_dir: sources.optional(&HOST_RUN_DIR).map(|Absolute(path)| path),
             host_state_dir: sources.optional(&HOST_STATE_DIR).map(|Absolute(path)| path),
             kubelet_units: may_restart.then(|| units.into_iter().map(|it| it.0).collect()),

@@ -1,0 +1,2 @@
+hosted: true
+podMonitor: {enabled: true}
