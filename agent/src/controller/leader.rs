@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use crate::base::settings::Parse;
 use crate::k8s::client::connection::Connection;
-use crate::k8s::client::request::{Failure, REQUEST_TIMEOUT, Retry};
+use crate::k8s::client::request::{Failure, REQUEST_TIMEOUT, Retry, send};
 
 const LEASE_NAME: &str = "spdk-agent-controller";
 const READS_PER_TRUST_TIME: u32 = 4;
@@ -132,10 +132,14 @@ impl Election {
     async fn confirm(&self, mandate: &Sender<Instant>) -> Infallible {
         let trust = Duration::from_secs(self.seconds) / 3;
         let leases = self.connection.namespaced::<Lease>();
-        let mut held = None;
+        let (what, mut retry, mut held) = ("read the leader's Lease", Retry::default(), None);
         loop {
             let asked = Instant::now();
-            if let Ok(Ok(lease)) = timeout(trust, leases.get_opt(LEASE_NAME)).await {
+            let read = timeout(trust, send(leases.get_opt(LEASE_NAME))).await;
+            let read = read.unwrap_or_else(|_| Err(Failure::timeout(trust)));
+            // Only for the log: the pace is the trust time's.
+            if let Ok(lease) = read.map_err(|failure| retry.failed(what, failure)) {
+                retry.succeeded(what);
                 let ours = (lease.and_then(|lease| lease.spec))
                     .filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity));
                 // Another acquireTime means that someone else may have led in between.

@@ -16,6 +16,7 @@ mod settings;
 mod stage;
 mod stops;
 mod triggers;
+mod unreachable;
 
 use std::process::ExitCode;
 
@@ -62,7 +63,13 @@ const IN_TURN: &[Scenario<fn(&Cluster)>] = scenarios![
 
 fn main() -> ExitCode {
     Suite::from_args()
-        .alone("", scenarios![settings::all_bad_settings_are_named_at_once])
+        .alone(
+            "",
+            scenarios![
+                settings::all_bad_settings_are_named_at_once,
+                unreachable::a_silent_api_server_is_named_in_the_log
+            ],
+        )
         .in_turn::<Cluster, _>(
             "cluster",
             Stage::without_medik8s,
