@@ -101,8 +101,10 @@ impl RunSettings {
                 async move { host_view::keep_borrowing(&worker).await },
             );
         }
-        // Without their sockets, all instances would look dead.
-        if self.host.run_dir.starts_with(HOST_VIEW) {
+        // Without their sockets, our instances would look dead.
+        if self.host.run_dir.starts_with(HOST_VIEW)
+            && lifecycle::may_have_instances(&self.host.state_dir)
+        {
             self.host.await_view().await;
         }
         let app = App::start(self.app, ports, change_lock)?;

@@ -114,7 +114,9 @@ impl Daemon {
     ) -> anyhow::Result<()> {
         let (mut sockets, stopping) = (systemd::inherited_sockets(), self.stopping.clone());
         let Some(rendezvous) = rendezvous else {
-            self.begin_generation(sockets, &start).await?.ports.close_unclaimed();
+            // A start may wait for the host.
+            let begun = stopping.run_until_cancelled(self.begin_generation(sockets, &start)).await;
+            begun.transpose()?.inspect(|generation| generation.ports.close_unclaimed());
             stopping.cancelled().await;
             return Ok(());
         };

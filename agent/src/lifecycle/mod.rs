@@ -30,7 +30,7 @@ pub use drive_work::DriveRef;
 pub use instance_store::socket_folder;
 pub use kill::KILL_TIMEOUT;
 pub use record::StoredInstance;
-pub use record_files::unreadable_records;
+pub use record_files::{may_have_instances, unreadable_records};
 pub use request::{Launch, StartRequest};
 use tokio::sync::Mutex;
 use tokio::sync::watch::Sender;

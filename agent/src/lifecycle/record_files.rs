@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::record::StoredInstance;
+use super::record::{Stage, StoredInstance};
 use crate::base::files;
 use crate::instances::UnreadableRecord;
 
@@ -28,6 +28,12 @@ struct Anything {}
 /// The records under `state_dir` that an agent would not serve. It changes nothing.
 pub fn unreadable_records(state_dir: &Path) -> Vec<UnreadableRecord> {
     RecordFiles::new(state_dir).load().into_iter().filter_map(Result::err).collect()
+}
+
+/// Whether an SPDK that we have started may run, by the records under `state_dir`.
+pub fn may_have_instances(state_dir: &Path) -> bool {
+    let records = RecordFiles::new(state_dir).load();
+    records.iter().any(|record| !record.as_ref().is_ok_and(|it| it.stage == Stage::Killed))
 }
 
 /// The port whose record `path` is.

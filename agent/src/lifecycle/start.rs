@@ -127,8 +127,8 @@ impl Manager {
         }
         // What the instance itself holds, it lets go of when it is replaced.
         let is_ours = self.parts.instances.get(port).is_some_and(|it| it.state() != State::Stopped);
-        let has_sidecar = self.store.record(port).is_some_and(|it| it.launch.has_sidecar);
-        let has_proxy = |workload: &Workload| has_sidecar || workload.start_id.is_none();
+        let may_have_sidecar = self.store.record(port).is_none_or(|it| it.launch.has_sidecar);
+        let has_proxy = |workload: &Workload| may_have_sidecar || workload.start_id.is_none();
         if is_ours || workloads.iter().any(|workload| workload.port == port && has_proxy(workload))
         {
             let any_port = (launch.address.ip(), 0).into();

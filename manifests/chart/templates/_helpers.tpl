@@ -65,6 +65,10 @@ log-format: {{ .Values.log.format }}
 {{- if and .Values.agent.enabled (not .Values.hosted) }}true{{ end }}
 {{- end }}
 
+{{- define "hasOwnAccounts" -}}
+{{- if or (not .Values.hosted) .Values.probeOnly.enabled }}true{{ end }}
+{{- end }}
+
 {{- define "hasMutualTls" -}}
 {{- if and (ne .Values.tls.provider "none") (eq .Values.tls.clientAuth "required") }}true{{ end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- /* No policy can confine simplyblock's account, which may start any pod on any Node. */}}
-{{- if and .Values.admissionPolicy.create (or (not .Values.hosted) .Values.probeOnly.enabled) }}
+{{- if and .Values.admissionPolicy.create (include "hasOwnAccounts" .) }}
 # Confines each agent to its own Node, which a pod-bound token names. Kubernetes 1.30 or later.
 # A token that names no Node gets the empty name, which nothing has, so it can write nothing.
 #

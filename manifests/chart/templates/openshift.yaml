@@ -1,4 +1,4 @@
-{{- if and (eq .Values.platform "openshift") (or (not .Values.hosted) .Values.probeOnly.enabled) }}
+{{- if and (eq .Values.platform "openshift") (include "hasOwnAccounts" .) }}
 # For these accounts, and not for the whole namespace. The controller needs none.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

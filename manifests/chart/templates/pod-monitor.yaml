@@ -1,5 +1,5 @@
 {{- if .Values.podMonitor.enabled }}
-{{- if or (not .Values.hosted) .Values.probeOnly.enabled }}
+{{- if include "hasOwnAccounts" . }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

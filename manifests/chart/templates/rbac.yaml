@@ -7,6 +7,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 ---
 {{- end }}
+{{- if include "hasOwnAccounts" . }}
 # For `run --probe-only`, which only labels its Node.
 apiVersion: v1
 kind: ServiceAccount
@@ -14,6 +15,7 @@ metadata:
   name: spdk-agent-probe
   namespace: {{ .Release.Namespace | quote }}
 ---
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -37,7 +39,9 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-labels}
 subjects:
   - {kind: ServiceAccount, name: {{ include "agentAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
+  {{- if include "hasOwnAccounts" . }}
   - {kind: ServiceAccount, name: spdk-agent-probe, namespace: {{ .Release.Namespace | quote }}}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -113,4 +117,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spdk-agent-events}
 subjects:
   - {kind: ServiceAccount, name: {{ include "agentAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
+  {{- if include "hasOwnAccounts" . }}
   - {kind: ServiceAccount, name: spdk-agent-probe, namespace: {{ .Release.Namespace | quote }}}
+  {{- end }}

@@ -86,7 +86,13 @@ fn what_the_operator_owns_is_left_to_it() {
 fn in_simplyblocks_daemonset_only_the_role_and_the_monitors_are_added() {
     let present =
         ["name: simplyblock-storage-node-sa, ", "spdk-agent-hosted", "spdk-agent-sidecars"];
-    let absent = ["kind: DaemonSet", "kind: Service\n", "AdmissionPolicy", "resources: [pods]"];
+    let absent = [
+        "kind: DaemonSet",
+        "kind: Service\n",
+        "AdmissionPolicy",
+        "resources: [pods]",
+        "agent-probe",
+    ];
     assert_renders("hosted", "", &present, &absent);
     let with_tls =
         ["spdk-agent-sidecars", "kind: Certificate", "kind: ConfigMap", "kind: DaemonSet"];

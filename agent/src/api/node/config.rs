@@ -36,6 +36,7 @@ pub async fn persist(state: &RouteState, Edit(edit): Edit) -> Answer {
 
 /// Every failure raises, since the job that calls this looks only at the status.
 pub async fn apply(state: &RouteState, _: NoArguments) -> Answer {
+    state.require_view().await?;
     state.blocking(|machine| check_and_reserve(machine).map_err(Error::fault)).await?;
     Ok(DONE)
 }

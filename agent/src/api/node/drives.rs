@@ -112,6 +112,7 @@ pub async fn delete_partitions(state: &RouteState, Drive { device_pci: address }
 
 /// A live SPDK serves the device. Only a start, which would end that SPDK, is in the way.
 pub async fn partition(state: &RouteState, arguments: Partitions) -> Answer {
+    state.require_view().await?;
     let number = arguments.nbd_device.strip_prefix("/dev/nbd");
     let number = number.filter(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_digit()));
     let bad_name = || Error::bad_arguments("nbd_device must be an nbd device, such as /dev/nbd0");
@@ -139,6 +140,7 @@ pub async fn partition(state: &RouteState, arguments: Partitions) -> Answer {
 }
 
 pub async fn wipe(state: &RouteState, BlockDevice { device_name: name }: BlockDevice) -> Answer {
+    state.require_view().await?;
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'/') {
         return Err(Error::bad_arguments("device_name must be a kernel name, such as sdb"));
     }
@@ -188,6 +190,7 @@ async fn on_controller(
     address: PciAddress,
     work: impl FnOnce(&Machine) -> Result<(), Error> + Send + 'static,
 ) -> Answer {
+    state.require_view().await?;
     let _lock = state.drive_locks.lock(address).await;
     let mut drive = DriveRef::from(address);
     let ports =

@@ -76,6 +76,12 @@ struct KernelDevice {
 }
 
 pub async fn describe(state: &RouteState, _: NoArguments) -> Answer<Info> {
+    let described = state.blocking(info).await?;
+    if !described.system_id.is_empty() {
+        return Ok(described);
+    }
+    // A host without DMI has its id in /etc.
+    state.require_view().await?;
     state.blocking(info).await
 }
 
@@ -85,7 +91,7 @@ pub async fn scan_devices(state: &RouteState, _: NoArguments) -> Answer<Devices>
 
 /// A failure raises, since the control plane removes a device that a listing lacks.
 pub async fn block_devices(state: &RouteState, _: NoArguments) -> Answer<Vec<block::BlockDevice>> {
-    state.await_view().await;
+    state.require_view().await?;
     state.blocking(|machine| Ok(block::devices(&machine.host)?)).await
 }
 

@@ -28,6 +28,7 @@ pub struct Process {
 pub struct Start(StartRequest);
 
 pub async fn start(state: &RouteState, Start(request): Start) -> Answer<String> {
+    state.require_view().await?;
     Ok(state.lifecycle.start(request).await?)
 }
 

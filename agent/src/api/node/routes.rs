@@ -130,9 +130,6 @@ impl Route {
         caller: SocketAddr,
     ) -> Answer<Value> {
         let span = tracing::info_span!("request", route = self.name, %caller);
-        if self.effect == Effect::Changes {
-            state.await_view().await;
-        }
         (self.serve)(state, arguments).instrument(span).await
     }
 }

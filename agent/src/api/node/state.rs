@@ -73,9 +73,13 @@ impl RouteState {
         }
     }
 
-    /// Spares a call the "cannot tell" that the guards give in the moments after a roll-out.
-    pub async fn await_view(&self) {
-        let _ = timeout_at(self.view_deadline, self.host.await_view()).await;
+    /// For what takes more of the host than simplyblock's container has. After a roll-out it waits.
+    pub async fn require_view(&self) -> Result<(), Error> {
+        let cause =
+            "cannot tell what the host has: it is not in view, and the agent's log says why";
+        timeout_at(self.view_deadline, self.host.await_view())
+            .await
+            .map_err(|_| Error::fault(cause))
     }
 
     /// Does `work` on a thread of its own, so that a slow drive delays no other call.

@@ -124,7 +124,9 @@ fn holds(host: &Host, pid: u32, lock: (u64, u64)) -> Result<bool, Unreadable> {
 }
 
 fn lock_identity(socket: &Path) -> Result<Option<(u64, u64)>, Unreadable> {
-    let lock = socket.canonicalize().and_then(|it| identity(&it.with_added_extension("lock")));
+    // Only the kernel can follow hosted mode's link to the host, so a plain path is left as it is.
+    let real = if socket.is_symlink() { socket.canonicalize() } else { Ok(socket.into()) };
+    let lock = real.and_then(|it| identity(&it.with_added_extension("lock")));
     unless_gone(lock.map(Some).map_err(|source| Unreadable { path: socket.into(), source }))
 }
 

@@ -15,7 +15,7 @@ use crate::base::folders::HostSettings;
 use crate::base::settings::{Setting, Settings, hosted};
 use crate::doctor;
 use crate::host::slots::configure::{Activity, Console, Run, Step, Task, of_sockets};
-use crate::host::slots::{Config, Skipped};
+use crate::host::slots::{Config, Skipped, Store};
 use crate::k8s::client::Worker;
 use crate::runtimes::pod::host_view;
 use crate::runtimes::pod::running::spdk_pods;
@@ -72,6 +72,9 @@ impl Configure {
 /// Says now what `doctor` would, and what a bind, a reservation or a start would refuse later.
 fn warn_of_outlook(run: &Run<'_>, config: &Config) {
     let request = run.request;
+    if request.settings.is_out_of_view() {
+        return;
+    }
     let inputs = if let Task::Plan(inputs) = &request.task { Some(&**inputs) } else { None };
     let would_load = request.dry_run && request.loads_drivers && request.settings.host.is_live();
     for finding in doctor::foresee(&request.settings, config, inputs) {
@@ -91,11 +94,7 @@ async fn with_run<T: Send + 'static>(
     // Beside a running agent, the view is that agent's to make.
     let must_borrow = request.settings.is_borrowed() && !hosted::is_its_container();
     if let Some(worker) = worker.as_ref().filter(|_| must_borrow) {
-        host_view::open()?;
-        // A config that is in order needs no view, and the node API should start.
-        if let Err(error) = host_view::borrow(worker).await {
-            console.warn(&format!("cannot see the host, so no drive can be chosen: {error:#}"));
-        }
+        borrow_host(worker, &request.settings, &console).await?;
     }
     let runtime = tokio::runtime::Handle::current();
     let run = move || {
@@ -103,6 +102,24 @@ async fn with_run<T: Send + 'static>(
         work(&Run { request: &request, console: &console, instances: &instances })
     };
     tokio::task::spawn_blocking(run).await?
+}
+
+/// A config that is in order needs no view, and the node API should start. So no view is no failure.
+async fn borrow_host(
+    worker: &Worker,
+    settings: &HostSettings,
+    console: &Terminal,
+) -> anyhow::Result<()> {
+    host_view::open()?;
+    // Nothing can change then, and the control plane misses the node API for every moment.
+    let is_recorded = Store::new(&settings.state_dir).read().is_ok_and(|it| it.record.is_some());
+    if is_recorded && spdk_pods(worker).await.is_ok_and(|pods| !pods.is_empty()) {
+        return Ok(());
+    }
+    if let Err(error) = host_view::borrow(worker).await {
+        console.warn(&format!("cannot see the host, so no drive can be chosen: {error:#}"));
+    }
+    Ok(())
 }
 
 async fn instances(settings: &HostSettings, worker: Option<&Worker>) -> Activity {

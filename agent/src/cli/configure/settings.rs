@@ -3,7 +3,7 @@
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::base::folders::HostSettings;
-use crate::base::settings::{Flags, Setting, Settings, Sources};
+use crate::base::settings::{Flags, Setting, Settings, Sources, hosted};
 use crate::host::slots::Inputs;
 use crate::host::slots::configure::{Request, Task};
 use crate::k8s::client::Worker;
@@ -53,7 +53,8 @@ impl ConfigureSettings {
             (sources.optional(&OWNER), sources.get(&FORCE), sources.optional::<bool>(&YES));
         // The DaemonSet cannot pass --yes, and simplyblock splits a named partition unasked.
         let is_lblk = matches!(&task, Task::Plan(inputs) if inputs.filters.lblk);
-        let yes = yes.unwrap_or(sources.is_hosted() && is_lblk);
+        let is_init_container = sources.is_hosted() && !hosted::is_its_container();
+        let yes = yes.unwrap_or(is_init_container && is_lblk);
         let settings = HostSettings::read(sources);
         let loads_drivers = !sources.get::<bool>(&NO_LOAD_DRIVERS);
         let replans = sources.get(&REPLAN);

@@ -11,7 +11,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::api::{DeleteParams, ObjectMeta};
 use kube::{Api, Resource, ResourceExt};
@@ -42,8 +42,10 @@ pub fn open() -> anyhow::Result<()> {
 pub async fn keep_borrowing(worker: &Worker) {
     let mut retry = Retry::default();
     while let Err(error) = borrow(worker).await {
-        // Each attempt may cost a pod.
-        retry.slow_down();
+        // After an outage the view should come soon, but a pod that fails is not made every moment.
+        if error.downcast_ref::<Failure>().is_none() {
+            retry.slow_down();
+        }
         sleep(retry.failed(WHAT, Failure::new(format!("{error:#}")))).await;
     }
     tracing::info!("the host is in view");
@@ -150,7 +152,7 @@ async fn failure_of(pods: &Api<Pod>, name: &str) -> String {
 async fn remove(pods: &Api<Pod>, name: &str) -> anyhow::Result<()> {
     match send(pods.delete(name, &DeleteParams::default().grace_period(0))).await {
         Ok(_) | Err(Failure { code: Failure::NOT_FOUND, .. }) => Ok(()),
-        Err(failure) => bail!("cannot delete pod {name}: {failure}"),
+        Err(failure) => Err(failure).with_context(|| format!("cannot delete pod {name}")),
     }
 }
 

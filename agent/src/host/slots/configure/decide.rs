@@ -114,6 +114,9 @@ impl Run<'_> {
     }
 
     pub(super) fn warn_of_misfits(&self, stored: &Stored) {
+        if self.request.settings.is_out_of_view() {
+            return;
+        }
         match Survey::for_config(&self.request.settings.host, &stored.config) {
             Ok(survey) => {
                 for Problem { message, remedy, .. } in survey.problems(stored) {
