@@ -114,6 +114,14 @@ impl Host {
         Ok(target.and_then(|target| Some(target.file_name()?.to_string_lossy().into_owned())))
     }
 
+    /// The same host with all its files, of which a container mounts only some.
+    ///
+    /// It fails if `/proc` is not the host's. A folder of plain files is whole as it is.
+    pub fn whole(&self) -> Result<Self, Unreadable> {
+        crate::processes::require_hosts_namespace(self)?;
+        Ok(if self.is_live() { self.as_seen_by(1) } else { self.clone() })
+    }
+
     /// The running kernel's files, as the process `pid` has them mounted.
     pub(crate) fn as_seen_by(&self, pid: u32) -> Self {
         Self::new(self.root.join(format!("proc/{pid}/root")))

@@ -5,10 +5,13 @@
 //! links can stand in for a machine.
 
 pub mod block;
+pub mod boot;
 pub mod bundle;
 pub mod capabilities;
 pub mod cpu;
+pub mod distribution;
 mod host;
+pub mod kubelet;
 pub mod machine;
 pub mod memory;
 pub mod modules;

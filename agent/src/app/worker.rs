@@ -111,7 +111,9 @@ impl RunSettings {
         if !self.probe_only {
             // An agent without the node API may have no rights on pods, and needs none.
             let worker = self.worker.clone().filter(|_| self.node_api.address.is_some());
-            let runtime = worker.map(|worker| PodRuntime::new(worker, &self.host, self.pods));
+            let runtime = worker.map(|worker| {
+                PodRuntime::new(worker, &self.host, self.pods, app.change_lock.clone())
+            });
             let manager = Manager::new(lifecycle::Parts {
                 runtime: runtime.map(|runtime| Arc::new(runtime) as _),
                 evidence: Arc::new(self.host.host.clone()),

@@ -10,6 +10,7 @@ mod hostname;
 mod memory;
 mod outlook;
 mod permissions;
+mod preparation;
 mod records;
 mod serving;
 
@@ -29,6 +30,7 @@ use crate::instances::{LISTEN, StaticInstances};
 use crate::k8s::client::connection::ConnectionSettings;
 use crate::k8s::client::names::NodeName;
 use crate::k8s::client::node::{NODE_NAME, read_host};
+use crate::runtimes::pod::preparation::PreparationSettings;
 
 /// The agent's own settings, as far as they say what to expect of this worker.
 pub struct DoctorSettings {
@@ -45,6 +47,7 @@ pub struct DoctorSettings {
     node_name: Option<String>,
     dns_host: Option<String>,
     connection: ConnectionSettings,
+    preparation: PreparationSettings,
 }
 
 impl Settings for DoctorSettings {
@@ -68,6 +71,7 @@ impl Settings for DoctorSettings {
             node_name: sources.optional(&NODE_NAME).map(|NodeName(name)| name),
             dns_host: read_host(sources),
             connection: ConnectionSettings::read(sources),
+            preparation: PreparationSettings::read(sources),
         }
     }
 }
@@ -80,6 +84,7 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     if !settings.probe_only {
         findings.extend(records::examine(&settings.host.state_dir));
     }
+    findings.extend(preparation::examine(settings).await);
     findings.extend(permissions::examine(settings));
     findings.extend(hostname::examine(settings));
     let (in_cluster, names) = cluster::examine(settings).await;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 
 use probes::PciAddress;
 use schemars::JsonSchema;
@@ -48,6 +49,8 @@ pub struct StartRequest {
     #[schemars(extend("type" = ["integer", "string", "null"]))]
     total_mem: Option<Value>,
     socket: Option<u32>,
+    /// How many nodes of a new OpenShift machine pool may reboot at once; 0 is like none
+    mcp_max_unavailable: Option<u32>,
     /// Refused unless empty
     networks: Option<Value>,
     /// Refused if true
@@ -85,6 +88,18 @@ pub struct Launch {
     /// Whether a proxy beside SPDK has its RPC port.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_sidecar: bool,
+    #[serde(skip)]
+    pub parallel_adds: ParallelAdds,
+}
+
+/// It counts only while a machine pool is made, so it tells no two starts apart.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ParallelAdds(pub Option<NonZeroU32>);
+
+impl PartialEq for ParallelAdds {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// Only the store and the RPC port get to see it.
@@ -145,7 +160,10 @@ impl StartRequest {
         let cluster_ip = self.cluster_ip.and_then(|text| text.parse().ok());
         let sends_logs = self.cluster_mode == ClusterMode::Docker;
         require(cluster_ip.is_some() || !sends_logs, "cluster_ip must be an IP address")?;
+        let parallel_adds = self.mcp_max_unavailable.unwrap_or(0);
+        require(i32::try_from(parallel_adds).is_ok(), "mcp_max_unavailable is too large")?;
         Ok(Launch {
+            parallel_adds: ParallelAdds(NonZeroU32::new(parallel_adds)),
             address: SocketAddr::new(self.server_ip, self.rpc_port.get()),
             username: self.rpc_username,
             password: self.rpc_password,
@@ -315,6 +333,8 @@ pub(super) mod tests {
             json!({"spdk_mem": u64::MAX}),
             json!({"total_mem": "lots"}),
             json!({"socket": -1}),
+            json!({"mcp_max_unavailable": -1}),
+            json!({"mcp_max_unavailable": u32::MAX}),
             json!({"cluster_mode": "docker"}),
             json!({"cluster_mode": "docker", "cluster_ip": "graylog; true"}),
         ] {

@@ -1,5 +1,6 @@
 //! Starts that are refused.
 
+mod restarts;
 mod system_bus;
 
 use std::fs;
@@ -50,14 +51,6 @@ pub fn a_refused_start_loses_nothing(cluster: &Cluster) {
 pub fn settings_bound_what_is_started(cluster: &Cluster) {
     let rig = Rig::new(cluster, "bounds");
     let _kubelet = StandIn::start(cluster, &rig.worker);
-    for (variable, cause) in [
-        ("UBUNTU_HOST", "Ubuntu's modules"),
-        ("CORE_ISOLATION", "isolating cores"),
-        ("CPU_TOPOLOGY_ENABLED", "SKIP_KUBELET_CONFIGURATION"),
-    ] {
-        let _agent = rig.launch().env(variable, "true").spawn();
-        rig.start_with(PORT, json!({})).assert_failed(200, cause);
-    }
     let lists = [("--allowed-images", "localhost/ultra"), ("--allowed-namespaces", "simplyblock")];
     let _agent = rig.launch().flags(&lists).spawn();
     let other_image = json!({"spdk_image": "localhost/ultra-other"});
@@ -90,7 +83,7 @@ pub fn the_kubelet_has_to_advertise_the_hugepages(cluster: &Cluster) {
     rig.start_with(PORT, json!({})).assert_failed(200, "cannot reach the system bus");
     let bus = SystemBus::start(&cluster.sandbox, &rig.path("bus"));
     rig.start_with(PORT, json!({})).assert_failed(200, "ServiceUnknown");
-    let calls = bus.serve_systemd("k3s-agent.service");
+    let calls = restarts::serve(&bus, "k3s-agent.service");
     rig.start_with(PORT, json!({})).assert_failed(200, "Unit other.service not found");
     let assert_restarts = |unit: &str| {
         let method = "/org/freedesktop/systemd1 org.freedesktop.systemd1.Manager.TryRestartUnit";

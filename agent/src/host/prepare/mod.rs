@@ -1,12 +1,20 @@
-//! Changes to the kernel's settings that SPDK needs. Every function here blocks.
+//! Changes to the host that SPDK needs. A function that is not `async` blocks.
 
+mod cpu_list;
 pub mod hugepages;
+pub mod isolation;
+pub mod kubelet;
+mod obstacle;
+pub mod systemd;
+pub mod ubuntu;
 
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::Context;
+pub use cpu_list::CpuList;
 pub use hugepages::HugepagePools;
+pub use obstacle::Obstacle;
 use probes::Host;
 
 /// Writes a line to a file of the kernel's, in the one call that sysfs needs.

@@ -16,14 +16,15 @@ use crate::host::slots::{self, Config};
 use crate::lifecycle::runtime::Start;
 use crate::lifecycle::{Error, Launch, Phase, Workload};
 
-const KUBELET_PATIENCE: Duration = Duration::from_secs(120);
 const MIB: u64 = 1 << 20;
 
 impl PodRuntime {
-    pub(super) async fn provide_hugepages(
+    /// Refuses unless the kubelet will advertise them. It may be `is_restarted` for another reason.
+    pub(super) async fn reserve_hugepages(
         &self,
         start: Start<'_>,
         room: &NodeRoom,
+        is_restarted: bool,
     ) -> Result<(), Error> {
         let (launch, pods) = (&start.instance.launch, start.workloads);
         let (port, wanted) = (launch.port(), self.settings.hugepage_bytes(launch));
@@ -45,17 +46,38 @@ impl PodRuntime {
             let advice = "stop other pods that have hugepages, or reserve more";
             return Err(Error::Refused(format!("{lack}: {advice}")));
         }
-        let Some(units) = self.settings.kubelet_units.clone() else {
+        if !self.settings.may_restart_kubelet && !is_restarted {
             return Err(Error::Refused(format!(
                 "{lack}. The host now has {} MiB: restart the kubelet, so that it counts them, \
                  and start again; or run the agent with --restart-kubelet",
                 reserved / MIB
             )));
-        };
-        tracing::warn!(port, "restarting the kubelet: {lack}");
-        (blocking(move || kubelet::restart(&units)).await)
-            .map_err(|error| Error::Refused(format!("{lack}, and {error:#}")))?;
-        await_advertised(&self.api, port, wanted).await
+        }
+        Ok(())
+    }
+
+    /// A kubelet that `has_restarted` since the reservation only has yet to tell the API server.
+    pub(super) async fn advertise_hugepages(
+        &self,
+        launch: &Launch,
+        room: &NodeRoom,
+        has_restarted: bool,
+    ) -> Result<(), Error> {
+        let (port, wanted) = (launch.port(), self.settings.hugepage_bytes(launch));
+        let Some(lack) = describe_lack(room, wanted) else { return Ok(()) };
+        let settings = &self.settings.preparation;
+        if !has_restarted {
+            if !self.settings.may_restart_kubelet {
+                return Err(Error::Refused(format!(
+                    "{lack}: restart the kubelet, and start again"
+                )));
+            }
+            tracing::warn!(port, "restarting the kubelet: {lack}");
+            kubelet::restart(&self.host.host, &settings.kubelet_units).await.map_err(|error| {
+                Error::Refused(format!("{lack}, and the kubelet cannot be restarted: {error:#}"))
+            })?;
+        }
+        await_advertised(&self.api, port, wanted, settings.kubelet_timeout).await
     }
 }
 
@@ -119,8 +141,13 @@ fn describe_lack(room: &NodeRoom, wanted: u64) -> Option<String> {
     })
 }
 
-async fn await_advertised(api: &PodApi, port: u16, wanted: u64) -> Result<(), Error> {
-    let deadline = Instant::now() + KUBELET_PATIENCE;
+async fn await_advertised(
+    api: &PodApi,
+    port: u16,
+    wanted: u64,
+    patience: Duration,
+) -> Result<(), Error> {
+    let deadline = Instant::now() + patience;
     loop {
         // The API server may run in the unit that we have restarted.
         let lack = match api.survey(port).await {
@@ -130,7 +157,7 @@ async fn await_advertised(api: &PodApi, port: u16, wanted: u64) -> Result<(), Er
         let Some(lack) = lack else { return Ok(()) };
         if Instant::now() >= deadline {
             return Err(Error::Refused(format!(
-                "{KUBELET_PATIENCE:?} after the kubelet's restart, {lack}"
+                "{patience:?} after the kubelet's restart, {lack}"
             )));
         }
         sleep(NODE_POLL).await;

@@ -8,7 +8,9 @@ mod hugepages;
 mod kubelet;
 mod log_shipper;
 mod parts;
+pub mod preparation;
 mod read;
+mod readiness;
 mod room;
 pub mod running;
 mod settings;
@@ -25,9 +27,11 @@ use tokio::sync::OnceCell;
 
 use self::api::PodApi;
 use self::blueprint::Blueprint;
+use self::preparation::{Preparation, Surveyor};
 use self::sidecar::Sidecar;
 use crate::base::folders::HostSettings;
 use crate::base::tasks::blocking;
+use crate::daemon::ChangeLock;
 use crate::k8s::client::Worker;
 use crate::k8s::client::own_pod::OwnImage;
 use crate::k8s::client::request::Failure;
@@ -48,18 +52,30 @@ pub struct PodRuntime {
     api: PodApi,
     host: HostSettings,
     settings: Arc<PodSettings>,
+    preparation: Preparation,
     /// The Node's host name label, as of the latest check.
     hostname: Mutex<Option<String>>,
     own_image: OnceCell<OwnImage>,
 }
 
 impl PodRuntime {
-    pub fn new(worker: Worker, host: &HostSettings, settings: PodSettings) -> Self {
+    pub fn new(
+        worker: Worker,
+        host: &HostSettings,
+        settings: PodSettings,
+        change_lock: ChangeLock,
+    ) -> Self {
+        let surveyor = Surveyor {
+            host: host.clone(),
+            settings: settings.preparation.clone(),
+            worker: Some(worker.clone()),
+        };
         let (api, settings) = (PodApi::new(worker), Arc::new(settings));
         Self {
             api,
             host: host.clone(),
             settings,
+            preparation: Preparation::new(surveyor, change_lock),
             hostname: Mutex::default(),
             own_image: OnceCell::new(),
         }
@@ -103,7 +119,10 @@ impl InstanceRuntime for PodRuntime {
 
     fn await_ready<'a>(&'a self, launch: &'a Launch) -> Reply<'a, Vec<Workload>> {
         Box::pin(async move {
-            let pods = room::await_uncordoned(&self.api, launch.port()).await?;
+            let (pods, _) = match self.preparation.explains_cordon().await {
+                true => self.api.survey(launch.port()).await?,
+                false => room::await_uncordoned(&self.api, launch.port()).await?,
+            };
             let namespace = &launch.namespace;
             self.api.can_see(namespace).then_some(pods).ok_or_else(|| {
                 Error::Refused(format!("the agent may not watch pods in namespace {namespace}"))
@@ -118,9 +137,7 @@ impl InstanceRuntime for PodRuntime {
             self.hostname.lock().clone_from(&room.hostname);
             let trial = self.blueprint(start.instance).await?;
             self.api.try_out(&trial).await.map_err(not_created)?;
-            self.provide_hugepages(start, &room).await?;
-            // Last, since a kubelet that restarts counts its memory and its devices anew.
-            room::await_room(&self.api, port, &self.api.needs(&trial)).await
+            self.make_room(start, &self.api.needs(&trial)).await
         })
     }
 

@@ -11,7 +11,7 @@ use crate::lifecycle::{Error, Workload};
 pub const NODE_POLL: Duration = Duration::from_secs(1);
 const CORDON_PATIENCE: Duration = Duration::from_secs(60);
 /// Time for a device plugin to register with a kubelet that has just started.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// What our Node has left for a new pod.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,8 +31,8 @@ pub struct NodeRoom {
     pub taken: Amounts,
 }
 
-/// Lists the SPDK pods once the Node is not cordoned. A cordon announces a drain or a reboot.
-pub async fn await_uncordoned(api: &PodApi, port: u16) -> Result<Vec<Workload>, Error> {
+/// Surveys the Node once it is not cordoned. A cordon announces a drain or a reboot.
+pub async fn await_uncordoned(api: &PodApi, port: u16) -> Result<(Vec<Workload>, NodeRoom), Error> {
     let deadline = Instant::now() + CORDON_PATIENCE;
     let (mut pods, mut room) = api.survey(port).await?;
     if room.is_cordoned {
@@ -46,11 +46,28 @@ pub async fn await_uncordoned(api: &PodApi, port: u16) -> Result<Vec<Workload>, 
         sleep(NODE_POLL).await;
         (pods, room) = api.survey(port).await?;
     }
-    Ok(pods)
+    Ok((pods, room))
 }
 
-pub async fn await_room(api: &PodApi, port: u16, needs: &Amounts) -> Result<(), Error> {
-    let (deadline, mut is_logged) = (Instant::now() + PATIENCE, false);
+/// Refuses a pod that would not fit after the host's preparation either, which leaves pods `cpus`.
+///
+/// Hugepages and devices may yet come with it.
+pub fn foresee(room: &NodeRoom, needs: &Amounts, cpus: Option<usize>) -> Result<(), Error> {
+    let (mut room, mut needs) = (room.clone(), needs.clone());
+    needs.retain(|name, _| !name.contains('/') && !name.starts_with("hugepages-"));
+    room.allocatable.extend(cpus.map(|count| ("cpu".to_owned(), count as u64 * 1000)));
+    describe_lack(&room, &needs).map_or(Ok(()), |lack| {
+        Err(Error::Refused(format!("once the host is prepared, {lack}; so it was left as it is")))
+    })
+}
+
+pub async fn await_room(
+    api: &PodApi,
+    port: u16,
+    needs: &Amounts,
+    patience: Duration,
+) -> Result<(), Error> {
+    let (deadline, mut is_logged) = (Instant::now() + patience, false);
     loop {
         let (_, room) = api.survey(port).await?;
         let Some(lack) = describe_lack(&room, needs) else { return Ok(()) };

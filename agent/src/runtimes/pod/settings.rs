@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use probes::memory::Hugepages;
 
 use super::log_shipper::ShipperSettings;
+use super::preparation::PreparationSettings;
 use super::sidecar::SidecarSettings;
 use crate::base::names::DnsLabel;
 use crate::base::settings::{Parse, Setting, Settings, Sources};
@@ -47,21 +48,6 @@ const RESTART_KUBELET: Setting = Setting::switch(
     "restart-kubelet",
     "Restart the kubelet through systemd when it has to learn of new hugepages",
 );
-const KUBELET_UNITS: Setting =
-    Setting::value("kubelet-units", "LIST", "The systemd units in which a kubelet may run")
-        .default("kubelet.service,k3s-agent.service,k3s.service");
-const CPU_TOPOLOGY: Setting =
-    Setting::switch("cpu-topology", "Give SPDK pods whole CPUs and memory on one NUMA node")
-        .env(&["CPU_TOPOLOGY_ENABLED"]);
-const SKIP_KUBELET_CONFIGURATION: Setting = Setting::switch(
-    "skip-kubelet-configuration",
-    "The kubelet's CPU and topology policies are set already, as --cpu-topology needs",
-)
-.env(&["SKIP_KUBELET_CONFIGURATION"]);
-const CORE_ISOLATION: Setting =
-    Setting::switch("core-isolation", "Not supported: starts are refused").env(&["CORE_ISOLATION"]);
-const UBUNTU_HOST: Setting =
-    Setting::switch("ubuntu-host", "Not supported: starts are refused").env(&["UBUNTU_HOST"]);
 
 #[derive(Debug, Clone)]
 pub struct PodSettings {
@@ -74,39 +60,18 @@ pub struct PodSettings {
     pub log_shipper: ShipperSettings,
     pub host_run_dir: Option<PathBuf>,
     pub host_state_dir: Option<PathBuf>,
-    /// `None` unless we may restart the kubelet.
-    pub kubelet_units: Option<Vec<String>>,
+    /// For new hugepages.
+    pub may_restart_kubelet: bool,
+    pub preparation: PreparationSettings,
     pub cpu_topology: bool,
     /// The control plane partitions drives through nbd, so only an explicit "no" turns this off.
     pub loads_nbd: bool,
-    /// A preparation of the host that the settings ask for, and that we do not make.
-    unsupported: Option<&'static str>,
 }
 
 impl Settings for PodSettings {
     fn read(sources: &mut Sources) -> Self {
         let namespaces: Option<Vec<DnsLabel>> = sources.optional(&ALLOWED_NAMESPACES);
-        let units: Vec<Unit> = sources.get(&KUBELET_UNITS);
-        let may_restart: bool = sources.get(&RESTART_KUBELET);
-        let cpu_topology = sources.get(&CPU_TOPOLOGY);
-        let [is_kubelet_ready, isolates_cores, is_ubuntu] =
-            [&SKIP_KUBELET_CONFIGURATION, &CORE_ISOLATION, &UBUNTU_HOST]
-                .map(|setting| sources.get::<bool>(setting));
-        let unsupported = if is_ubuntu {
-            Some(
-                "installing Ubuntu's modules is not supported: install linux-modules-extra on the host, and unset UBUNTU_HOST",
-            )
-        } else if cpu_topology && !is_kubelet_ready {
-            Some(
-                "setting the kubelet's CPU policy, or joining an OpenShift machine pool for it, is not supported: configure the kubelet, and set SKIP_KUBELET_CONFIGURATION",
-            )
-        } else if isolates_cores && !cpu_topology {
-            Some(
-                "isolating cores is not supported: set isolcpus on the host, and unset CORE_ISOLATION",
-            )
-        } else {
-            None
-        };
+        let preparation = PreparationSettings::read(sources);
         Self {
             allowed_images: sources.optional(&ALLOWED_IMAGES),
             allowed_namespaces: namespaces.map(|all| all.into_iter().map(|it| it.0).collect()),
@@ -117,10 +82,10 @@ impl Settings for PodSettings {
             log_shipper: ShipperSettings::read(sources),
             host_run_dir: sources.optional(&HOST_RUN_DIR).map(|Absolute(path)| path),
             host_state_dir: sources.optional(&HOST_STATE_DIR).map(|Absolute(path)| path),
-            kubelet_units: may_restart.then(|| units.into_iter().map(|it| it.0).collect()),
-            cpu_topology,
+            may_restart_kubelet: sources.get(&RESTART_KUBELET),
+            cpu_topology: preparation.cpu_topology,
+            preparation,
             loads_nbd: sources.optional(&LOAD_MODULES).unwrap_or(true),
-            unsupported,
         }
     }
 }
@@ -137,7 +102,7 @@ impl PodSettings {
         if self.allowed_namespaces.as_ref().is_some_and(|allowed| !allowed.contains(namespace)) {
             return Err(format!("the namespace {namespace} is not among --allowed-namespaces"));
         }
-        self.unsupported.map_or(Ok(()), |what| Err(what.to_owned()))
+        Ok(())
     }
 
     /// The bytes of hugepages that the pod of `launch` asks for.
@@ -179,16 +144,6 @@ struct Absolute(PathBuf);
 impl Parse for Absolute {
     fn parse(text: &str) -> Result<Self, String> {
         text.starts_with('/').then(|| Self(text.into())).ok_or("expected an absolute path".into())
-    }
-}
-
-struct Unit(String);
-
-impl Parse for Unit {
-    fn parse(text: &str) -> Result<Self, String> {
-        (text.ends_with(".service") && !text.starts_with('-'))
-            .then(|| Self(text.to_owned()))
-            .ok_or("expected a name that ends in .service".into())
     }
 }
 

@@ -1,15 +1,15 @@
-//! A real `dbus-daemon` on a socket of the test's own, and a stand-in for systemd on it.
+//! A real `dbus-daemon` on a socket of the test's own, with room for a stand-in for systemd.
 
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc;
 use std::thread;
 
 use futures::StreamExt;
 use spdk_agent_tests::{PATIENCE, Process, Sandbox, eventually};
 use zbus::connection::Builder;
 use zbus::message::Type;
-use zbus::{Connection, Message, MessageStream, ObjectPath};
+use zbus::{Connection, Message, MessageStream};
 
 pub struct SystemBus {
     address: String,
@@ -31,49 +31,32 @@ impl SystemBus {
         Self { address, _daemon: daemon }
     }
 
-    /// Plays a systemd that has only `unit`, until the bus ends. It reports each call that it gets.
-    pub fn serve_systemd(&self, unit: &'static str) -> Receiver<String> {
-        let (address, (report, calls)) = (self.address.clone(), mpsc::channel());
-        let serve = async move {
+    /// Takes systemd's name, and has `answer` reply to each call, until the bus ends.
+    pub fn serve(
+        &self,
+        answer: impl AsyncFn(&Connection, &Message) -> zbus::Result<()> + Send + 'static,
+    ) {
+        let (address, (report, ready)) = (self.address.clone(), mpsc::channel());
+        let serve = || async move {
             let bus = Builder::address(&*address).build().await.expect("connect to the bus");
             let mut messages = MessageStream::from(&bus);
             bus.request_name("org.freedesktop.systemd1").await.expect("take systemd's name");
-            report.send("ready".to_owned()).expect("the test waits");
+            report.send(()).expect("the test waits");
             while let Some(Ok(message)) = messages.next().await {
                 if message.message_type() == Type::MethodCall {
-                    report.send(describe(&message)).expect("the test listens");
-                    answer(&bus, &message, unit).await.expect("answer a call");
+                    // The caller may have been killed meanwhile.
+                    answer(&bus, &message).await.ok();
                 }
             }
         };
         thread::spawn(|| {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.expect("a runtime").block_on(serve);
+            runtime.expect("a runtime").block_on(serve());
         });
-        calls.recv_timeout(PATIENCE).expect("the stand-in is ready");
-        calls
+        ready.recv_timeout(PATIENCE).expect("the stand-in is ready");
     }
 }
 
 pub fn address(socket: &Path) -> String {
     format!("unix:path={}", socket.display())
-}
-
-fn describe(call: &Message) -> String {
-    let (header, (unit, mode)) = (call.header(), arguments(call));
-    let (path, interface) = (header.path().expect("a path"), header.interface().expect("a name"));
-    format!("{path} {interface}.{} {unit} {mode}", header.member().expect("a method"))
-}
-
-fn arguments(call: &Message) -> (String, String) {
-    call.body().deserialize().expect("a unit and a mode")
-}
-
-async fn answer(bus: &Connection, call: &Message, unit: &str) -> zbus::Result<()> {
-    let (header, (wanted, _)) = (call.header(), arguments(call));
-    if wanted == unit {
-        return bus.reply(&header, &ObjectPath::try_from("/org/freedesktop/systemd1/job/1")?).await;
-    }
-    let text = format!("Unit {wanted} not found.");
-    bus.reply_error(&header, "org.freedesktop.systemd1.NoSuchUnit", &text).await
 }

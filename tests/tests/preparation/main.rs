@@ -1,0 +1,60 @@
+//! Starts that prepare the host: against a real API server and D-Bus, on folders that stand in for hosts.
+
+// It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
+#![cfg(test)]
+
+mod isolation;
+mod kubelet;
+mod layouts;
+mod machine;
+mod modules;
+mod openshift;
+mod operator;
+mod rig;
+#[path = "../pods/refusals/system_bus.rs"]
+mod system_bus;
+mod systemd;
+
+use std::process::ExitCode;
+
+use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::{Suite, scenarios};
+
+fn main() -> ExitCode {
+    let enter = || {
+        let cluster = Cluster::enter();
+        operator::install_kinds(&cluster);
+        cluster
+    };
+    Suite::from_args()
+        .side_by_side(
+            "cluster",
+            enter,
+            scenarios![
+                kubelet::one_restart_brings_the_policy_and_the_hugepages,
+                kubelet::a_kubelet_that_fails_gets_its_old_settings_back,
+                kubelet::a_stale_ready_is_no_sign_of_life,
+                kubelet::the_health_check_stands_in_for_a_heartbeat,
+                kubelet::systemd_rolls_back_for_a_dead_agent,
+                kubelet::the_next_agent_keeps_a_change_that_has_worked,
+                kubelet::a_retry_joins_the_change_and_learns_of_its_failure,
+                layouts::a_right_kubelet_is_not_touched,
+                layouts::each_setting_is_changed_where_it_counts,
+                layouts::other_kubelets_are_told_what_to_set,
+                layouts::a_start_that_cannot_succeed_prepares_nothing,
+                layouts::bad_settings_stop_the_agent,
+                isolation::update_grub_sets_the_next_boot_once,
+                isolation::grubby_and_tuned_replace_an_old_list,
+                isolation::a_failure_leaves_the_boot_loader_as_it_was,
+                modules::apt_installs_what_the_kernel_lacks,
+                modules::only_an_ubuntu_that_lacks_them_is_touched,
+                openshift::a_start_waits_for_the_reboot_into_the_pool,
+                openshift::the_parallel_add_limit_counts_at_creation,
+                openshift::the_last_node_to_leave_a_pool_retires_it,
+                openshift::isolation_alone_has_a_pool_for_the_host,
+                openshift::what_cannot_work_changes_nothing,
+            ],
+        )
+        .in_turn("cluster", enter, scenarios![openshift::eight_workers_join_at_once])
+        .finish()
+}
