@@ -82,6 +82,21 @@ spdkPods:
   # simplyblock-storage-node-sa, which has no rights. Turn it off if it exists already.
   createServiceAccount: true
 
+# What a start makes of its host first. It needs drives. docs/preparation.md explains each.
+prepare:
+  # Whole CPUs and memory of one NUMA node for SPDK. It needs simplyblock's NUMA device plugin.
+  cpuTopology: false
+  # Otherwise cpuTopology sets the kubelet's CPU policy and restarts it; OpenShift REBOOTS the node.
+  skipKubeletConfiguration: false
+  reservedSystemCpus: "0,1"
+  # From the next boot on, and only without cpuTopology. OpenShift REBOOTS the node.
+  coreIsolation: false
+  # Install linux-modules-extra where the kernel needs it.
+  ubuntuHost: false
+  # On OpenShift: a role whose machine configs the pool inherits, and how many nodes reboot at once.
+  openshiftMcp: ""
+  maxParallelNodeAdds: 8
+
 # Naming drives claims them: `configure` then plans the slots before the agent starts, and the agent
 # may rebind drives, reserve hugepages and restart the kubelet. It needs storageNodes.
 # docs/configure.md explains each setting.

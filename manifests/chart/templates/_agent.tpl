@@ -9,6 +9,20 @@ host-run-dir: {{ quote .Values.hostPaths.run }}
 {{- if include "restartsKubelet" . }}
 restart-kubelet: true
 {{- end }}
+{{- if eq .Values.platform "openshift" }}
+openshift: true
+{{- end }}
+{{- if include "preparesHosts" . }}
+{{- with .Values.prepare }}
+cpu-topology: {{ .cpuTopology }}
+skip-kubelet-configuration: {{ .skipKubeletConfiguration }}
+reserved-system-cpus: {{ quote .reservedSystemCpus }}
+core-isolation: {{ .coreIsolation }}
+ubuntu-host: {{ .ubuntuHost }}
+openshift-mcp: {{ quote .openshiftMcp }}
+max-parallel-node-adds: {{ int .maxParallelNodeAdds }}
+{{- end }}
+{{- end }}
 {{- if $hasNodeApi }}
 allowed-namespaces: {{ quote .Release.Namespace }}
 {{- with .Values.spdkPods.allowedImages }}

@@ -91,6 +91,16 @@ log-format: {{ .Values.log.format }}
 {{- if or (include "namesDrives" .Values.drives) .Values.drives.perNode }}true{{ end }}
 {{- end }}
 
+{{- define "preparesHosts" -}}
+{{- with .Values.prepare }}{{ if or .cpuTopology .coreIsolation .ubuntuHost }}true{{ end }}{{ end }}
+{{- end }}
+
+{{- define "joinsMachinePools" -}}
+{{- if and (eq .Values.platform "openshift") (include "preparesHosts" .) }}
+{{- with .Values.prepare }}{{ if ternary (not .skipKubeletConfiguration) .coreIsolation .cpuTopology }}true{{ end }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* Talos lets no pod load a module, and has no systemd. */}}
 
 {{- define "loadsModules" -}}

@@ -12,6 +12,9 @@
     {{- fail "drives would be claimed on every node: set storageNodes to the labels of the storage workers" }}
   {{- end }}
 {{- end }}
+{{- if and (include "preparesHosts" .) (not (include "claimsDrives" .)) }}
+  {{- fail "prepare is for workers whose drives this chart claims: name some in drives" }}
+{{- end }}
 {{- if and .Values.besideOperator (or .Values.nodeApi.allowedNetworks .Values.nodeApi.insecure) }}
   {{- fail "with besideOperator, the operator's DaemonSet serves the node API: leave nodeApi unset" }}
 {{- end }}

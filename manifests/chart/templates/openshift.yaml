@@ -28,3 +28,23 @@ subjects:
   - {kind: ServiceAccount, name: simplyblock-storage-node-sa, namespace: {{ .Release.Namespace | quote }}}
   {{- end }}
 {{- end }}
+{{- if include "joinsMachinePools" . }}
+---
+# Whoever may write these is root on every node, so only `prepare` asks for them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: spdk-agent-machine-pools
+rules:
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfigs, machineconfigpools, kubeletconfigs]
+    verbs: [get, list, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: spdk-agent-machine-pools
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-machine-pools}
+subjects:
+  - {kind: ServiceAccount, name: spdk-agent, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

@@ -110,6 +110,21 @@ fn each_platform_gets_what_it_needs() {
 }
 
 #[test]
+fn only_a_machine_pool_brings_rights_on_machine_configs() {
+    let (rights, topology) = ("machineconfigpools", r#"CPU_TOPOLOGY, value: "true""#);
+    assert_renders("openshift", "", &[rights, topology, r#"SYSTEM_CPUS, value: "0-3""#], &[]);
+    assert_renders("openshift", "prepare.skipKubeletConfiguration=true", &[topology], &[rights]);
+    assert_renders("openshift", "prepare.cpuTopology=false", &[], &[rights, "CPU_TOPOLOGY"]);
+    assert_renders(
+        "openshift",
+        "prepare.cpuTopology=false,prepare.coreIsolation=true",
+        &[rights],
+        &[],
+    );
+    assert_renders("talos", "prepare.cpuTopology=true", &[topology], &[rights]);
+}
+
+#[test]
 fn bad_values_are_refused_with_their_cause() {
     let sandbox = Sandbox::enter();
     for (name, changes, cause) in [
@@ -125,6 +140,8 @@ fn bad_values_are_refused_with_their_cause() {
         ("defaults", "controller.dryRun=false", "remediateNamespaces"),
         ("beside-operator", "drives.all=nvme", "the operator configures the drives"),
         ("beside-operator", "nodeApi.insecure=true", "serves the node API"),
+        ("defaults", "prepare.ubuntuHost=true", "name some in drives"),
+        ("openshift", "prepare.reservedSystemCpus=all", "/prepare/reservedSystemCpus"),
         ("hosted", "nodeApi.insecure=true", "simplyblock's DaemonSet runs the agent"),
         ("openshift", "drives.confirmDataLoss=false", "drives.force wipes drives"),
         ("talos", "drives.perNode.worker-4.maxLvol=5", "worker-4 names no drives"),
