@@ -55,7 +55,11 @@ impl Kubelet {
             return Ok(None);
         }
         let namespace = |pid: u32| host.link_name(format!("/proc/{pid}/ns/pid"));
-        let cmdline: String = read("cmdline")?;
+        // Not through the host, which would copy it into a support bundle: k3s's may have a token.
+        let (folder, path) = (host.path(format!("/proc/{pid}")), format!("/proc/{pid}/cmdline"));
+        let cmdline = std::fs::read(folder.join("cmdline"))
+            .map_err(|source| Unreadable { path: path.into(), source })?;
+        let cmdline = String::from_utf8_lossy(&cmdline);
         // A zombie has no arguments.
         if cmdline.is_empty() || namespace(pid)? != namespace(1)? {
             return Ok(None);
@@ -64,7 +68,7 @@ impl Kubelet {
         // By the numbers of proc(5), in which the name is the second.
         let stat = |number: usize| stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3);
         let groups = cgroups.lines().filter_map(|line| line.rsplit('/').next());
-        let cwd = host.path(format!("/proc/{pid}")).join("cwd").read_link().unwrap_or_default();
+        let cwd = folder.join("cwd").read_link().unwrap_or_default();
         Ok(Some(Self {
             pid,
             started: stat(22).and_then(|ticks| ticks.parse().ok()).unwrap_or(0),
@@ -75,5 +79,28 @@ impl Kubelet {
             files: if host.is_live() { host.as_seen_by(pid) } else { host.clone() },
             parent: stat(4).and_then(|parent| parent.parse().ok()),
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::bundle::Bundle;
+
+    #[test]
+    fn its_arguments_stay_out_of_a_support_bundle() {
+        let (root, saved) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = root.path().join("proc/7");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("comm"), "k3s-agent\n").unwrap();
+        fs::write(folder.join("cmdline"), "k3s\0--token\0SECRET\0").unwrap();
+        let (bundle, host) = Bundle::record(&Host::new(root.path()));
+        assert_eq!(Kubelet::find(&host).unwrap().unwrap().arguments, ["--token", "SECRET"]);
+
+        bundle.save(saved.path()).unwrap();
+        let has = |name| saved.path().join("proc/7").join(name).exists();
+        assert!(has("comm") && !has("cmdline"));
     }
 }

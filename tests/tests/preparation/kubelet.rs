@@ -48,6 +48,26 @@ pub fn a_kubelet_that_fails_gets_its_old_settings_back(cluster: &Cluster) {
     assert_rolled_back(&rig);
 }
 
+pub fn a_crash_loop_is_not_waited_out(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "looping");
+    let _agent = begin_a_change(&rig);
+    rig.machine().restarts = 3;
+    rig.keep_starting().assert_failed(200, "has exited 3 times), and runs with its old settings");
+    assert_rolled_back(&rig);
+}
+
+pub fn a_rollback_spares_what_somebody_else_has_written(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "meddled");
+    let _agent = begin_a_change(&rig);
+    let theirs = format!("{NEW_CONFIG}\r\nmaxPodz: 1");
+    fs::write(rig.host.path(CONFIG), &theirs).unwrap();
+    rig.machine().temper = Temper::Exits;
+    rig.machine().restarts = 3;
+    rig.keep_starting()
+        .assert_failed(200, "nor with its old settings (kubelet.service has failed)");
+    assert_eq!(rig.text(CONFIG), theirs);
+}
+
 pub fn a_stale_ready_is_no_sign_of_life(cluster: &Cluster) {
     let rig = Rig::new(cluster, "mute");
     rig.machine().temper = Temper::Mute;

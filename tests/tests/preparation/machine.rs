@@ -37,6 +37,8 @@ pub struct Machine {
     pub checkpoint: &'static str,
     pub pid: u32,
     pub starts: u32,
+    /// Those that systemd has made by itself, since the last one that was asked for.
+    pub restarts: u32,
     /// Their states. One that is inactive has none.
     pub units: BTreeMap<String, &'static str>,
     /// The rollback unit's, each as its words.
@@ -64,6 +66,7 @@ impl Machine {
             checkpoint: CHECKPOINT,
             pid: 800,
             starts: 0,
+            restarts: 0,
             units: BTreeMap::new(),
             rollback: Vec::new(),
             programs: Box::new(|_, line| Err(format!("nobody plays {line}"))),
@@ -98,7 +101,7 @@ impl Machine {
         if self.units.contains_key(UNIT) {
             return;
         }
-        (self.pid, self.starts) = (self.pid + 1, self.starts + 1);
+        (self.pid, self.starts, self.restarts) = (self.pid + 1, self.starts + 1, 0);
         let policy = if self.host.read(self.config).contains("static") { "static" } else { "none" };
         let temper = if policy == "static" { self.temper } else { Temper::Willing };
         let checkpoint = fs::read_to_string(self.host.path(self.checkpoint));

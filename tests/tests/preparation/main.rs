@@ -33,6 +33,8 @@ fn main() -> ExitCode {
             scenarios![
                 kubelet::one_restart_brings_the_policy_and_the_hugepages,
                 kubelet::a_kubelet_that_fails_gets_its_old_settings_back,
+                kubelet::a_crash_loop_is_not_waited_out,
+                kubelet::a_rollback_spares_what_somebody_else_has_written,
                 kubelet::a_stale_ready_is_no_sign_of_life,
                 kubelet::the_health_check_stands_in_for_a_heartbeat,
                 kubelet::systemd_rolls_back_for_a_dead_agent,
@@ -55,6 +57,14 @@ fn main() -> ExitCode {
                 openshift::what_cannot_work_changes_nothing,
             ],
         )
-        .in_turn("cluster", enter, scenarios![openshift::eight_workers_join_at_once])
+        .in_turn(
+            "cluster",
+            enter,
+            scenarios![
+                openshift::eight_workers_join_at_once,
+                openshift::the_wait_outlasts_an_outage_and_a_lost_entry,
+                openshift::a_missing_right_is_named
+            ],
+        )
         .finish()
 }

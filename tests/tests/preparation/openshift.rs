@@ -171,6 +171,34 @@ pub fn eight_workers_join_at_once(cluster: &Cluster) {
     rigs.iter().for_each(|rig| drop(rig.keep_starting().results()));
 }
 
+pub fn the_wait_outlasts_an_outage_and_a_lost_entry(cluster: &Cluster) {
+    let rig = node(cluster, "steadfast");
+    let (pool, agent) = (&*pool_of(&rig), rig.launch(IN_A_POOL).spawn());
+    rig.start().assert_failed(200, GOES_ON);
+    await_waiting(&rig, &agent, "OpenShift has not rolled");
+    cluster.stop_api_server();
+    eventually("it notices", || agent.process.log().contains("waiting: no answer from the API"));
+    cluster.start_api_server();
+
+    // simplyblock's own node API writes the list as it had read it.
+    let stale = json!({"spec": {"nodeSelector": listing(&["other"])}});
+    cluster.admin.patch(&format!("{POOLS}/{pool}"), stale);
+    poll("it is back", || (members(cluster, pool) == ["other", "steadfast"]).then_some(()));
+    report(&rig, "Done", (pool, &render(cluster, pool)), false);
+    eventually("the wait ends by itself", || rig.has_state(MARKER));
+}
+
+/// It takes the right from all, so it comes last.
+pub fn a_missing_right_is_named(cluster: &Cluster) {
+    let rig = node(cluster, "powerless");
+    cluster.admin.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/machine-pools");
+    let own = cluster.admin.with_token(&rig.worker.token);
+    poll("it is gone", || (own.send("GET", POOLS, &Value::Null).status == 403).then_some(()));
+    let _agent = rig.launch(IN_A_POOL).spawn();
+    rig.start().assert_failed(200, "let the agent get, list, create and patch machineconfigpools");
+    rig.assert_doctor(IN_A_POOL, "unknown", "forbidden");
+}
+
 pub fn isolation_alone_has_a_pool_for_the_host(cluster: &Cluster) {
     let (rig, pool) = (node(cluster, "isolated"), "worker-isolated-isolated");
     rig.configure(&[2, 3]);

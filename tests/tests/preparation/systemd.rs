@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use zbus::{Connection, Message, ObjectPath, OwnedVariant};
+use zbus::{Connection, Message, ObjectPath, OwnedVariant, Variant};
 
 use crate::machine::{Machine, ROLLBACK, UNIT};
 
@@ -12,6 +12,7 @@ type Properties = Vec<(String, OwnedVariant)>;
 enum Answer {
     Job,
     Nothing,
+    Count(u32),
     State(String, &'static str),
     Error(&'static str),
 }
@@ -26,6 +27,7 @@ pub async fn answer(
     match answer {
         Answer::Job => bus.reply(&header, &path).await,
         Answer::Nothing => bus.reply(&header, &()).await,
+        Answer::Count(count) => bus.reply(&header, &Variant::from(count)).await,
         Answer::State(unit, state) => {
             let entry = (unit, "", "loaded", state, "", "", &path, 0_u32, "", &path);
             bus.reply(&header, &vec![entry]).await
@@ -48,6 +50,9 @@ fn act(machine: &mut Machine, call: &Message) -> Answer {
         "ResetFailedUnit" => {
             machine.reset_failed(&body.deserialize::<String>().unwrap());
             return Answer::Nothing;
+        }
+        "Get" if body.deserialize::<(String, String)>().unwrap().1 == "NRestarts" => {
+            return Answer::Count(machine.restarts);
         }
         "StopUnit" => machine.stop(&unit()),
         "StartUnit" if unit() == UNIT => machine.start_kubelet(),
