@@ -9,6 +9,8 @@ use crate::evidence::{list, port};
 use crate::plane::{ADD, REMOVAL, RESTART};
 use crate::site::{ADDED, Mode, Shape, Site};
 
+const REQUESTS: &str = "spdk_agent_node_api_requests_total";
+
 pub fn one_slot_under_our_chart(cluster: &Cluster) {
     live(Site::new(cluster, "chart1", Mode::Chart, Shape::OneSlot));
 }
@@ -32,6 +34,7 @@ fn live(mut site: Site) {
     let (node, neighbours) = nodes.split_first().expect("a node");
     let untouched = pids(&site, neighbours);
 
+    assert_nothing_failed(&agent, 0.0);
     let agent = miss_the_agent(&mut site, node, agent);
     shut_down_and_restart(&mut site, node);
     restart_after_a_crash(&mut site, node);
@@ -39,7 +42,8 @@ fn live(mut site: Site) {
     assert_eq!((site.pods().len(), site.kubelet.running()), (neighbours.len(), neighbours.len()));
     add_again(&mut site, node);
     assert_eq!(pids(&site, neighbours), untouched);
-    assert_nothing_failed(&agent);
+    let of_is_up = [("route", "spdk_process_is_up"), ("outcome", "refused")];
+    assert_nothing_failed(&agent, agent.metrics().sum(REQUESTS, &of_is_up));
 }
 
 fn add_twice(site: &mut Site) -> Vec<Value> {
@@ -130,12 +134,11 @@ fn add_again(site: &mut Site, removed: &Value) {
     assert_ne!(site.assert_all_online()[0]["uuid"], removed["uuid"]);
 }
 
-/// The control plane overlooks most failures, so the agent is asked.
-fn assert_nothing_failed(agent: &Agent) {
-    let (metrics, name) = (agent.metrics(), "spdk_agent_node_api_requests_total");
-    let of_is_up = [("route", "spdk_process_is_up"), ("outcome", "refused")];
-    let fine = metrics.sum(name, &[("outcome", "ok")]) + metrics.sum(name, &of_is_up);
-    assert_eq!(metrics.sum(name, &[]), fine, "{}", metrics.text);
+/// The control plane overlooks most failures, so the agent is asked. An `is_up` may have said no.
+fn assert_nothing_failed(agent: &Agent, said_no: f64) {
+    let metrics = agent.metrics();
+    let fine = metrics.sum(REQUESTS, &[("outcome", "ok")]) + said_no;
+    assert_eq!(metrics.sum(REQUESTS, &[]), fine, "{}", metrics.text);
 }
 
 fn pids(site: &Site, nodes: &[Value]) -> Vec<Value> {
