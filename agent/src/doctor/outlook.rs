@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use probes::nvme::{self, Controller};
 use probes::usage::{KernelUsage, Usage};
-use probes::{PciAddress, Unreadable, block, net};
+use probes::{Host, PciAddress, Unreadable, block, net};
 
 use super::finding::{Check, Finding, SEE_THE_HOST};
 use super::hardware::{DRIVES, IOMMU, MODULES};
@@ -18,22 +18,44 @@ const CONTROL_PLANE_CPU_LIMIT: usize = 64;
 
 /// Nothing, if all is well. `inputs` are those that `config` was planned with.
 pub fn foresee(settings: &HostSettings, config: &Config, inputs: Option<&Inputs>) -> Vec<Finding> {
+    let or_unknown = |check: Check, found: Result<Vec<Finding>, Unreadable>| {
+        found.unwrap_or_else(|error| vec![check.unknown(error, SEE_THE_HOST)])
+    };
     let mut findings = memory::foresee(settings, config);
     for (number, slot) in config.slots.iter().enumerate() {
         let outlook = Outlook { settings, inputs, number, slot };
         findings.extend(outlook.cpus());
-        for (check, found) in
-            [(DRIVES, outlook.drives()), (DRIVES, outlook.users()), (SLOTS, outlook.interfaces())]
-        {
-            findings.extend(found.unwrap_or_else(|error| vec![check.unknown(error, SEE_THE_HOST)]));
-        }
+        findings.extend(or_unknown(DRIVES, outlook.drives()));
+        findings.extend(or_unknown(SLOTS, outlook.interfaces()));
     }
+    // For all slots at once, since it walks every process.
+    findings.extend(or_unknown(DRIVES, users(&settings.host, config)));
     // Every drive lacks the same module, and every slot the same file.
     let mut said = BTreeSet::new();
     findings.retain(|it| {
         said.insert((it.fix.clone(), (!it.is_of_modules()).then(|| it.summary.clone())))
     });
     findings
+}
+
+/// What would make the guard refuse a bind, beyond the host's own use, which is a problem today.
+fn users(host: &Host, config: &Config) -> Result<Vec<Finding>, Unreadable> {
+    let mut controllers = nvme::controllers(host)?;
+    let is_own = |it: &Controller| config.drives().any(|own| own.parse() == Ok(it.pci));
+    controllers.retain(|it| is_own(it) && it.is_bound_to_kernel());
+    if controllers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (usage, by_kernel) = (Usage::read(host)?, KernelUsage::read(host)?);
+    controllers.retain(|it| it.namespaces.iter().all(|it| by_kernel.of(&it.name).is_none()));
+    let mut findings = Vec::new();
+    for controller in &controllers {
+        findings.extend(usage.of_controller(controller)?.map(|user| {
+            let summary = format!("{} cannot be bound while it is in use: {user}", controller.pci);
+            DRIVES.warning(summary, "stop what uses it")
+        }));
+    }
+    Ok(findings)
 }
 
 struct Outlook<'a> {
@@ -95,28 +117,6 @@ impl Outlook<'_> {
                         Remedy::Replan.advice(self.settings)
                     ),
                 )
-            }));
-        }
-        Ok(findings)
-    }
-
-    /// What would make the guard refuse a bind, beyond the host's own use, which is a problem today.
-    fn users(&self) -> Result<Vec<Finding>, Unreadable> {
-        let host = &self.settings.host;
-        let mut controllers = nvme::controllers(host)?;
-        let is_own = |it: &Controller| self.slot.drives().any(|own| own.parse() == Ok(it.pci));
-        controllers.retain(|it| is_own(it) && it.is_bound_to_kernel());
-        if controllers.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (usage, by_kernel) = (Usage::read(host)?, KernelUsage::read(host)?);
-        controllers.retain(|it| it.namespaces.iter().all(|it| by_kernel.of(&it.name).is_none()));
-        let mut findings = Vec::new();
-        for controller in &controllers {
-            findings.extend(usage.of_controller(controller)?.map(|user| {
-                let summary =
-                    format!("{} cannot be bound while it is in use: {user}", controller.pci);
-                DRIVES.warning(summary, "stop what uses it")
             }));
         }
         Ok(findings)

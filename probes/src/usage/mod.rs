@@ -7,6 +7,7 @@ mod passthrough;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use kernel::KernelUsage;
@@ -35,6 +36,8 @@ pub struct Usage<'a> {
     host: &'a Host,
     kernel: KernelUsage,
     open_nodes: OpenNodes,
+    /// Listed once, or a look at each of many drives would take quadratic time.
+    controllers: OnceLock<Vec<Controller>>,
 }
 
 /// Returns from the function with the first reason that is found.
@@ -49,17 +52,15 @@ macro_rules! unless_used {
 impl<'a> Usage<'a> {
     /// Reads the mounts, the swap devices and the open files.
     pub fn read(host: &'a Host) -> Result<Self, Unreadable> {
-        Ok(Self { host, kernel: KernelUsage::read(host)?, open_nodes: OpenNodes::read(host)? })
+        let (kernel, open_nodes) = (KernelUsage::read(host)?, OpenNodes::read(host)?);
+        Ok(Self { host, kernel, open_nodes, controllers: OnceLock::new() })
     }
 
     /// Looks at every namespace and partition, and for a process that drives the controller.
     ///
     /// A use through another port of the same subsystem counts too.
     pub fn of_controller(&self, controller: &Controller) -> Verdict {
-        let others = match controller.is_bound_to_kernel() {
-            true => nvme::controllers_of(self.host, &self.kernel.disks)?,
-            false => Vec::new(),
-        };
+        let others = if controller.is_bound_to_kernel() { self.controllers()? } else { &[] };
         let others =
             others.iter().filter(|it| it.pci != controller.pci && it.is_same_drive(controller));
         for port in [controller].into_iter().chain(others) {
@@ -91,6 +92,14 @@ impl<'a> Usage<'a> {
             );
         }
         self.open_nodes.require_complete().map(|()| None)
+    }
+
+    fn controllers(&self) -> Result<&[Controller], Unreadable> {
+        if let Some(listed) = self.controllers.get() {
+            return Ok(listed);
+        }
+        let listed = nvme::controllers_of(self.host, &self.kernel.disks)?;
+        Ok(self.controllers.get_or_init(|| listed))
     }
 
     /// The only way to a verdict of "unused" that does not come from the kernel itself.
