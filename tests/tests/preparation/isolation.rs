@@ -1,6 +1,7 @@
 //! The kernel's arguments for isolated cores.
 
 use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::eventually;
 use spdk_agent_tests::fake_host::FakeHost;
 
 use crate::rig::{ISOLATION, Rig};
@@ -83,30 +84,75 @@ pub fn grubby_and_tuned_replace_an_old_list(cluster: &Cluster) {
     assert!(rig.text(PROFILE).contains("include=virtual-guest\n"));
 }
 
-pub fn a_failure_leaves_the_boot_loader_as_it_was(cluster: &Cluster) {
-    let rig = with_grub(cluster, "bad-boot");
+pub fn a_wider_isolation_is_kept(cluster: &Cluster) {
+    let rig = with_grub(cluster, "wider");
     let _agent = rig.launch(&[ISOLATION]).spawn();
-    let assert_refused = |cause: &str| {
-        rig.start().assert_failed(200, cause);
-        assert!(!rig.host.path(DROP_IN).exists() && rig.pod_path().is_none());
+    rig.host.write("/proc/cmdline", "isolcpus=1-7 nohz_full=1-7 rcu_nocbs=1-7");
+    rig.assert_starts();
+    rig.assert_doctor(&[ISOLATION], "warning", "isolated only until the next boot");
+
+    rig.host.write("/proc/cmdline", "isolcpus=1-7").write(ENTRY, "options isolcpus=1-7");
+    rig.host.write("/usr/sbin/grubby", "");
+    rig.assert_starts();
+    let grubby = "/usr/sbin/grubby --update-kernel=ALL --args=nohz_full=2-4,6 rcu_nocbs=2-4,6";
+    assert_eq!(rig.machine().ran, [grubby]);
+}
+
+pub fn the_drop_in_does_what_a_cloud_image_keeps_from_tuned(cluster: &Cluster) {
+    let rig = with_grub(cluster, "cloud");
+    rig.host.write("/usr/sbin/tuned-adm", "").write("/etc/tuned/active_profile", "isolated-cpu");
+    rig.machine().programs = Box::new(|host, _| {
+        update_grub(host);
+        Ok(())
+    });
+    let _agent = rig.launch(&[ISOLATION]).spawn();
+    rig.assert_starts();
+    assert!(rig.text(MENU).contains(WANTED) && rig.text(PROFILE).contains(WANTED));
+}
+
+pub fn a_failure_is_undone_and_refuses_no_start(cluster: &Cluster) {
+    let rig = with_grub(cluster, "bad-boot");
+    let assert_undone = |cause: &str, programs: &[&str]| {
+        let agent = rig.launch(&[ISOLATION]).spawn();
+        rig.assert_starts();
+        rig.assert_starts();
+        eventually(cause, || agent.process.log().contains(cause));
+        assert!([DROP_IN, PROFILE].iter().all(|path| !rig.host.path(path).exists()));
+        let ran = std::mem::take(&mut rig.machine().ran);
+        assert_eq!(Vec::from_iter(ran.iter().map(|it| &it["/usr/sbin/".len()..])), programs);
     };
     rig.machine().programs = Box::new(|_, _| Err("No space left on device".into()));
-    assert_refused("No space left on device");
-    rig.machine().programs = Box::new(|_, _| Ok(()));
-    assert_refused("the next boot would have `/vmlinuz ro quiet`");
+    assert_undone("No space left on device", &["update-grub", "update-grub"]);
 
-    rig.machine().ran.clear();
+    rig.host.remove("/usr/sbin/update-grub").write("/usr/sbin/tuned-adm", "");
+    rig.machine().programs =
+        Box::new(|host, _| if host.path(PROFILE).exists() { Ok(()) } else { Err("gone".into()) });
+    let (cause, ours) =
+        ("next boot would have `/vmlinuz ro quiet`", "tuned-adm profile isolated-cpu");
+    assert_undone(cause, &[ours, "tuned-adm off"]);
+    rig.host.write("/etc/tuned/active_profile", "virtual-guest own");
+    assert_undone(cause, &[ours, "tuned-adm profile virtual-guest own"]);
+}
+
+pub fn other_hosts_are_told_what_to_set(cluster: &Cluster) {
+    let rig = with_grub(cluster, "by-hand");
+    let agent = rig.launch(&[ISOLATION]).spawn();
+    let assert_told = |advice: &str| {
+        rig.assert_starts();
+        eventually(advice, || agent.process.log().contains(advice));
+        rig.assert_doctor(&[ISOLATION], "warning", advice);
+    };
     rig.host.write("/etc/default/grub", "GRUB_CMDLINE_LINUX=\"isolcpus=7\"");
-    assert_refused("/etc/default/grub isolates others");
+    assert_told("/etc/default/grub isolates others");
     rig.host.remove("/usr/sbin/update-grub");
-    assert_refused("none of grubby, update-grub and tuned-adm");
+    assert_told("none of grubby, update-grub and tuned-adm");
     rig.host.remove(MENU);
-    assert_refused("does not know the boot loader");
+    assert_told("does not know the boot loader");
     rig.host.write("/etc/os-release", "ID=talos");
-    assert_refused(&format!("put `{WANTED}` in extraKernelArgs"));
+    assert_told(&format!("put `{WANTED}` in extraKernelArgs"));
     rig.configure(&[2, 9]);
-    assert_refused("CPU 9 is not online");
+    assert_told("CPU 9 is not online");
     rig.configure(&[]);
-    assert_refused("no config with isolated_cores");
-    assert!(rig.machine().ran.is_empty());
+    assert_told("no config with isolated_cores");
+    assert!(rig.machine().ran.is_empty() && !rig.host.path(DROP_IN).exists());
 }

@@ -73,6 +73,7 @@ pub fn a_stale_ready_is_no_sign_of_life(cluster: &Cluster) {
     rig.machine().temper = Temper::Mute;
     let _agent = rig.launch(&[TOPOLOGY]).flag("--kubelet-timeout", "4s").spawn();
     rig.start().assert_failed(200, "did not come back with the new CPU policy (after 4s");
+    assert_eq!(rig.machine().stopped_with, [OLD_CONFIG, NEW_CONFIG]);
     assert_rolled_back(&rig);
 }
 
@@ -101,6 +102,7 @@ pub fn systemd_rolls_back_for_a_dead_agent(cluster: &Cluster) {
     drop(begin_a_change(&rig));
     assert_eq!(rig.machine().rollback[0], ["/usr/bin/sleep", "181"]);
     rig.machine().run_rollback();
+    assert_eq!(rig.machine().stopped_with, [OLD_CONFIG, NEW_CONFIG]);
     assert_eq!((&*rig.text(CONFIG), rig.machine().units[UNIT]), (OLD_CONFIG, "active"));
     assert!(rig.host.read(CHECKPOINT).contains("none"));
     rig.assert_doctor(&[TOPOLOGY], "warning", "cut off");

@@ -2,14 +2,14 @@
 
 use serde_json::json;
 use spdk_agent_tests::cluster::Cluster;
-use spdk_agent_tests::run;
+use spdk_agent_tests::{eventually, run};
 
 use crate::kubelet::MARKER;
 use crate::machine::{CHECKPOINT, CONFIG, OLD_CONFIG};
 use crate::rig::{Rig, TOPOLOGY};
 
 pub const RIGHT: &str = "cpuManagerPolicy: 'static'\ncpuManagerReconcilePeriod: 5000ms\n\
-    topologyManagerPolicy: single-numa-node\nreservedSystemCPUs: 0-1";
+    topologyManagerPolicy: single-numa-node\nreservedSystemCPUs: 0-1\nmaxPods: 1\nmaxPods: 2";
 
 pub fn a_right_kubelet_is_not_touched(cluster: &Cluster) {
     let rig = Rig::with_pages(cluster, "right");
@@ -115,11 +115,38 @@ pub fn other_kubelets_are_told_what_to_set(cluster: &Cluster) {
     assert_refused("`reserved-cpus=0,1` under kubelet-arg in /etc/rancher/k3s/config.yaml");
     rig.host.write("/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50.conf", RIGHT);
     rig.host.write(CHECKPOINT, json!({"policyName": "static"}));
+    // What is left does not keep SPDK from its CPUs.
+    rig.assert_starts();
+    rig.assert_doctor(
+        &[TOPOLOGY],
+        "warning",
+        "list `topology-manager-scope=pod` under kubelet-arg",
+    );
     let arguments = json!(["agent", "--kubelet-arg", "topology-manager-scope=pod"]).to_string();
     let annotations = json!({"k3s.io/node-args": arguments});
     cluster.admin.patch(&rig.worker.path(), json!({"metadata": {"annotations": annotations}}));
-    rig.start().results();
+    rig.assert_doctor(&[TOPOLOGY], "ok", "the kubelet has");
     assert_eq!(rig.machine().starts, 0);
+}
+
+pub fn the_kubelet_is_not_changed_under_another_spdk(cluster: &Cluster) {
+    let rig = Rig::with_pages(cluster, "two-slots");
+    let (agent, neighbour) = (rig.launch(&[TOPOLOGY]).spawn(), rig.add_neighbour());
+    rig.start().assert_failed(200, "could end the SPDK on port 9000");
+
+    let tuned = RIGHT.replace("0-1", "0-3");
+    rig.host.write(CONFIG, &tuned);
+    rig.machine().reboot();
+    rig.assert_starts();
+    eventually("it warns", || agent.process.log().contains("reservedSystemCPUs"));
+    assert_eq!((rig.machine().starts, rig.host.read(CONFIG)), (0, tuned));
+
+    // As in a first add: the first slot has the kubelet changed, and the second finds it right.
+    cluster.admin.delete(&neighbour);
+    rig.assert_starts();
+    rig.add_neighbour();
+    rig.assert_starts();
+    assert_eq!(rig.machine().starts, 1);
 }
 
 pub fn a_start_that_cannot_succeed_prepares_nothing(cluster: &Cluster) {

@@ -37,6 +37,8 @@ pub struct Machine {
     pub checkpoint: &'static str,
     pub pid: u32,
     pub starts: u32,
+    /// Its config at each stop, while its checkpoint was still there.
+    pub stopped_with: Vec<String>,
     /// Those that systemd has made by itself, since the last one that was asked for.
     pub restarts: u32,
     /// Their states. One that is inactive has none.
@@ -66,6 +68,7 @@ impl Machine {
             checkpoint: CHECKPOINT,
             pid: 800,
             starts: 0,
+            stopped_with: Vec::new(),
             restarts: 0,
             units: BTreeMap::new(),
             rollback: Vec::new(),
@@ -81,12 +84,13 @@ impl Machine {
         self.stop(UNIT);
         self.host.remove(self.checkpoint);
         self.start_kubelet();
-        self.starts = 0;
+        (self.starts, self.stopped_with) = (0, Vec::new());
     }
 
     pub fn stop(&mut self, unit: &str) {
         self.units.retain(|name, state| name != unit || *state == "failed");
         if unit == UNIT {
+            self.stopped_with.push(self.host.read(self.config));
             self.host.remove(format!("/proc/{}", self.pid));
         }
     }

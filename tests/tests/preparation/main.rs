@@ -11,6 +11,7 @@ mod modules;
 mod openshift;
 mod operator;
 mod rig;
+mod rollouts;
 #[path = "../pods/refusals/system_bus.rs"]
 mod system_bus;
 mod systemd;
@@ -44,10 +45,15 @@ fn main() -> ExitCode {
                 layouts::each_setting_is_changed_where_it_counts,
                 layouts::other_kubelets_are_told_what_to_set,
                 layouts::a_start_that_cannot_succeed_prepares_nothing,
+                layouts::the_kubelet_is_not_changed_under_another_spdk,
                 layouts::bad_settings_stop_the_agent,
                 isolation::update_grub_sets_the_next_boot_once,
                 isolation::grubby_and_tuned_replace_an_old_list,
-                isolation::a_failure_leaves_the_boot_loader_as_it_was,
+                isolation::a_wider_isolation_is_kept,
+                isolation::the_drop_in_does_what_a_cloud_image_keeps_from_tuned,
+                isolation::a_failure_is_undone_and_refuses_no_start,
+                isolation::other_hosts_are_told_what_to_set,
+                modules::with_nvme_tcp_a_failed_installation_is_a_warning,
                 modules::apt_installs_what_the_kernel_lacks,
                 modules::only_an_ubuntu_that_lacks_them_is_touched,
                 openshift::a_start_waits_for_the_reboot_into_the_pool,
@@ -55,6 +61,8 @@ fn main() -> ExitCode {
                 openshift::the_last_node_to_leave_a_pool_retires_it,
                 openshift::isolation_alone_has_a_pool_for_the_host,
                 openshift::what_cannot_work_changes_nothing,
+                rollouts::a_restart_does_not_wait_for_the_pools_other_nodes,
+                rollouts::a_host_that_works_stays_in_its_own_pool,
             ],
         )
         .in_turn(

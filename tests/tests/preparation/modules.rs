@@ -1,6 +1,7 @@
 //! Ubuntu's extra modules.
 
 use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::eventually;
 
 use crate::rig::Rig;
 
@@ -13,7 +14,7 @@ fn lacking_modules(rig: Rig) -> Rig {
     (rig.host.write("/etc/os-release", "ID=ubuntu\nID_LIKE=debian").write("/usr/bin/apt-get", ""))
         .write("/proc/sys/kernel/osrelease", "6.8.0-1-aws")
         .write("/proc/modules", "")
-        .write(INDEX, "kernel/nvme-tcp.ko.zst:")
+        .write(INDEX, "kernel/nbd.ko.zst:")
         .write(INDEX.replace(".dep", ".builtin"), "")
         .write(
             "/var/lib/dpkg/status",
@@ -48,6 +49,17 @@ pub fn apt_installs_what_the_kernel_lacks(cluster: &Cluster) {
     assert!(ran.len() == 3 && ran[0] == ran[2], "{ran:?}");
     assert!(ran[0].starts_with("DEBIAN_FRONTEND=noninteractive") && ran[0].ends_with(PACKAGE));
     rig.assert_doctor(&[UBUNTU], "ok", "extra modules");
+}
+
+pub fn with_nvme_tcp_a_failed_installation_is_a_warning(cluster: &Cluster) {
+    let rig = lacking_modules(Rig::with_pages(cluster, "aws"));
+    rig.host.write(INDEX, "kernel/nvme-tcp.ko.zst:");
+    rig.machine().programs = Box::new(|_, _| Err("E: Unable to locate package".into()));
+    let agent = rig.launch(&[UBUNTU]).spawn();
+    rig.assert_starts();
+    rig.assert_starts();
+    assert_eq!(rig.machine().ran.len(), 3, "one attempt: install, update, install");
+    eventually("it warns", || agent.process.log().contains("changing that has failed: apt-get"));
 }
 
 pub fn only_an_ubuntu_that_lacks_them_is_touched(cluster: &Cluster) {

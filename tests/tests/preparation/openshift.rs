@@ -8,19 +8,18 @@ use spdk_agent_tests::cluster::{Cluster, poll};
 use spdk_agent_tests::{Agent, eventually};
 
 use crate::kubelet::MARKER;
-use crate::layouts::RIGHT;
 use crate::machine::{CONFIG, OLD_CONFIG};
 use crate::operator::{
     KUBELET_CONFIGS, MACHINE_CONFIGS, PLAIN, POOLS, await_object, create_pool, listing, members,
-    publish, render, report,
+    publish, reboot, render, report,
 };
 use crate::rig::{BRIEF_WAIT, GOES_ON, ISOLATION, Rig, TOPOLOGY};
 
-const OPENSHIFT: (&str, &str) = ("OPENSHIFT_CLUSTER", "true");
-const IN_A_POOL: &[(&str, &str)] = &[TOPOLOGY, OPENSHIFT, BRIEF_WAIT];
+pub const OPENSHIFT: (&str, &str) = ("OPENSHIFT_CLUSTER", "true");
+pub const IN_A_POOL: &[(&str, &str)] = &[TOPOLOGY, OPENSHIFT, BRIEF_WAIT];
 const ROLE: &str = "machineconfiguration.openshift.io/role";
 
-fn node<'a>(cluster: &'a Cluster, name: &str) -> Rig<'a> {
+pub fn node<'a>(cluster: &'a Cluster, name: &str) -> Rig<'a> {
     let rig = Rig::with_pages(cluster, name);
     let labels = json!({"node-role.kubernetes.io/worker": ""});
     cluster.admin.patch(&rig.worker.path(), json!({"metadata": {"labels": labels}}));
@@ -28,7 +27,7 @@ fn node<'a>(cluster: &'a Cluster, name: &str) -> Rig<'a> {
     rig
 }
 
-fn pool_of(rig: &Rig) -> String {
+pub fn pool_of(rig: &Rig) -> String {
     format!("storage-{}", rig.cluster_id)
 }
 
@@ -80,6 +79,8 @@ pub fn a_start_waits_for_the_reboot_into_the_pool(cluster: &Cluster) {
 
     // The reboot takes the agent with it.
     drop(agent);
+    assert_eq!((rig.machine().starts, &*rig.text(CONFIG)), (0, OLD_CONFIG));
+    reboot(&rig);
     let agent = rig.launch(IN_A_POOL).spawn();
     rig.start().assert_failed(200, GOES_ON);
     report(&rig, "Done", (pool, hash), true);
@@ -88,10 +89,11 @@ pub fn a_start_waits_for_the_reboot_into_the_pool(cluster: &Cluster) {
     report(&rig, "Done", (pool, hash), false);
     eventually("the wait ends by itself", || rig.has_state(MARKER));
     rig.keep_starting().results();
-    assert_eq!((rig.machine().starts, &*rig.text(CONFIG)), (0, OLD_CONFIG));
     rig.assert_doctor(IN_A_POOL, "ok", pool);
     let other_cpus = [TOPOLOGY, OPENSHIFT, ("RESERVED_SYSTEM_CPUS", "0-2")];
     rig.assert_doctor(&other_cpus, "warning", "lacks `reservedSystemCPUs");
+    rig.host.write(CONFIG, OLD_CONFIG);
+    rig.assert_doctor(IN_A_POOL, "warning", "though the Node is Done in the machine pool");
 }
 
 pub fn the_parallel_add_limit_counts_at_creation(cluster: &Cluster) {
@@ -184,6 +186,7 @@ pub fn the_wait_outlasts_an_outage_and_a_lost_entry(cluster: &Cluster) {
     let stale = json!({"spec": {"nodeSelector": listing(&["other"])}});
     cluster.admin.patch(&format!("{POOLS}/{pool}"), stale);
     poll("it is back", || (members(cluster, pool) == ["other", "steadfast"]).then_some(()));
+    reboot(&rig);
     report(&rig, "Done", (pool, &render(cluster, pool)), false);
     eventually("the wait ends by itself", || rig.has_state(MARKER));
 }
@@ -197,6 +200,8 @@ pub fn a_missing_right_is_named(cluster: &Cluster) {
     let _agent = rig.launch(IN_A_POOL).spawn();
     rig.start().assert_failed(200, "let the agent get, list, create and patch machineconfigpools");
     rig.assert_doctor(IN_A_POOL, "unknown", "forbidden");
+    reboot(&rig);
+    rig.start().results();
 }
 
 pub fn isolation_alone_has_a_pool_for_the_host(cluster: &Cluster) {
@@ -213,12 +218,18 @@ pub fn isolation_alone_has_a_pool_for_the_host(cluster: &Cluster) {
         arguments(),
         json!(["nohz_full=2-3", "rcu_nocbs=2-3", "isolcpus=2-3", iommu[0], iommu[1]])
     );
+    rig.host.write("/proc/cmdline", "nohz_full=2-3 rcu_nocbs=2-3 isolcpus=2-3");
     report(&rig, "Done", (pool, &render(cluster, pool)), false);
     rig.keep_starting().results();
     assert!(rig.has_state(".cpu_isolation_applied") && rig.machine().ran.is_empty());
 
     rig.configure(&[4]);
     rig.drop_pod();
+    // The reboot would end another slot's SPDK.
+    let (neighbour, before) = (rig.add_neighbour(), arguments());
+    rig.assert_starts();
+    assert_eq!(arguments(), before);
+    cluster.admin.delete(&neighbour);
     rig.start().assert_failed(200, GOES_ON);
     await_waiting(&rig, &agent, "OpenShift has not rendered the new kernel arguments");
     assert_eq!(
@@ -237,13 +248,10 @@ pub fn what_cannot_work_changes_nothing(cluster: &Cluster) {
     let agent = rig.launch(&[TOPOLOGY, OPENSHIFT]).spawn();
     create_pool(cluster, "realtime", listing(&["taken"]));
     rig.start().assert_failed(200, "the Node is in the machine pool realtime");
-    // That pool may have made the kubelet right.
-    rig.host.write(CONFIG, RIGHT);
-    rig.machine().reboot();
-    rig.start().results();
-    rig.drop_pod();
-    rig.host.write(CONFIG, OLD_CONFIG);
     cluster.admin.delete(&format!("{POOLS}/realtime"));
+    let neighbour = rig.add_neighbour();
+    rig.start().assert_failed(200, "could end the SPDK on port 9000");
+    cluster.admin.delete(&neighbour);
     drop(agent);
 
     let id = &rig.cluster_id;

@@ -5,6 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{AGENT_ACCOUNT, Cluster, poll};
 
+use crate::layouts::RIGHT;
+use crate::machine::CONFIG;
 use crate::rig::Rig;
 
 const GROUP: &str = "machineconfiguration.openshift.io";
@@ -81,7 +83,19 @@ pub fn publish(cluster: &Cluster, pool: &str, hash: &str, sources: &[String]) {
     let rendered =
         json!({"configuration": {"name": format!("rendered-{pool}-{hash}"), "source": sources}});
     cluster.admin.patch(&format!("{POOLS}/{pool}"), json!({"spec": rendered}));
-    cluster.admin.patch(&format!("{POOLS}/{pool}/status"), json!({"status": rendered}));
+}
+
+/// All nodes of `pool` have its latest config. Only now does its status follow.
+pub fn finish_rollout(cluster: &Cluster, pool: &str) {
+    let rendered = await_object(cluster, POOLS, pool)["spec"]["configuration"].take();
+    let status = json!({"status": {"configuration": rendered}});
+    cluster.admin.patch(&format!("{POOLS}/{pool}/status"), status);
+}
+
+/// Gives the host a kubelet with the pool's settings.
+pub fn reboot(rig: &Rig) {
+    rig.host.write(CONFIG, RIGHT);
+    rig.machine().reboot();
 }
 
 /// Reports the Node as its daemon would, with the config of `pool` that ends in `hash`.

@@ -94,6 +94,25 @@ impl<'a> Rig<'a> {
         self.start_with(json!({}))
     }
 
+    /// Gives the Node a live SPDK pod on port 9000, and returns its path.
+    pub fn add_neighbour(&self) -> String {
+        let name = format!("snode-spdk-pod-9000-{}", self.cluster_id);
+        let containers = json!([{"name": "spdk-container", "image": "ultra"}]);
+        let spec = json!({
+            "nodeName": self.worker.name, "containers": containers,
+            "serviceAccountName": "simplyblock-storage-node-sa",
+        });
+        self.cluster.admin.create(paths::PODS, json!({"metadata": {"name": name}, "spec": spec}));
+        format!("{}/{name}?gracePeriodSeconds=0", paths::PODS)
+    }
+
+    /// Starts SPDK, which must succeed, and removes its pod again.
+    #[track_caller]
+    pub fn assert_starts(&self) {
+        self.start().results();
+        self.drop_pod();
+    }
+
     /// Asks again for as long as the preparation goes on.
     pub fn keep_starting(&self) -> Reply {
         wait_for("the preparation ends", || {

@@ -16,9 +16,9 @@ pub struct CpuList {
 }
 
 impl CpuList {
-    /// Whether `text` lists the same CPUs.
-    pub fn is(&self, text: &str) -> bool {
-        parse_list(text).is_some_and(|ids| ids == self.ids)
+    /// Whether `text` lists these CPUs, and perhaps others.
+    pub fn is_within(&self, text: &str) -> bool {
+        parse_list(text).is_some_and(|ids| self.ids.iter().all(|id| ids.contains(id)))
     }
 
     /// How many CPUs the host has beside these. All must be online, and they must leave one.
@@ -68,6 +68,6 @@ mod tests {
             assert!(CpuList::parse(text).is_err(), "{text:?}");
         }
         let list = CpuList::parse("0,1").unwrap();
-        assert!(list.is("0-1") && !list.is("0") && !list.is(""));
+        assert!(list.is_within("0-2") && !list.is_within("0") && !list.is_within(""));
     }
 }

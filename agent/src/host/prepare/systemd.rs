@@ -29,7 +29,7 @@ const QUOTED_LINES: usize = 4;
 /// One of the host's programs, with its arguments.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Command {
-    pub name: &'static str,
+    name: &'static str,
     words: Vec<String>,
 }
 

@@ -15,7 +15,7 @@ const WAIT_FOR_OTHERS: &str = "-oDPkg::Lock::Timeout=600";
 
 pub enum ExtraModules {
     Present,
-    /// No package would bring them: the host is no Ubuntu, or has it. As in simplyblock, a start goes on.
+    /// No package can bring them, and as in simplyblock, a start goes on.
     NotOffered(String),
     Missing(Installation),
 }
@@ -23,6 +23,8 @@ pub enum ExtraModules {
 pub struct Installation {
     pub summary: String,
     pub package: String,
+    /// The host has `nvme_tcp`. Some kernels have the other in no package, and vfio does without it.
+    pub is_optional: bool,
     apt_get: Command,
 }
 
@@ -35,9 +37,26 @@ pub fn observe(host: &Host) -> Result<ExtraModules, Obstacle> {
         return Ok(ExtraModules::Present);
     }
     let summary = Vec::from_iter(lacking.iter().map(ToString::to_string)).join(" and ");
+    let is_optional = lacking.iter().all(|it| it.name != MODULES[0]);
+    let is_known = lacking.iter().any(|it| it.state == State::Absent);
+    match plan(host, &whole, &summary, is_known) {
+        Ok(ExtraModules::Missing(it)) => {
+            Ok(ExtraModules::Missing(Installation { is_optional, ..it }))
+        }
+        Err(obstacle) if is_optional => Ok(ExtraModules::NotOffered(obstacle.problem)),
+        other => other,
+    }
+}
+
+fn plan(
+    host: &Host,
+    whole: &Host,
+    summary: &str,
+    is_known: bool,
+) -> Result<ExtraModules, Obstacle> {
     let by_hand = "install linux-modules-extra for the running kernel, or unset UBUNTU_HOST";
-    let unknown = |cause: &str| Obstacle::unknown(cause, by_hand);
-    let id = distribution::id(&whole)?.ok_or_else(|| unknown("the host has no os-release"))?;
+    let unknown = |cause: &str| Obstacle::unknown(format!("{summary}, and {cause}"), by_hand);
+    let id = distribution::id(whole)?.ok_or_else(|| unknown("the host has no os-release"))?;
     if id != "ubuntu" {
         return Ok(ExtraModules::NotOffered(format!(
             "{summary}, and the host runs {id}, not Ubuntu"
@@ -45,15 +64,16 @@ pub fn observe(host: &Host) -> Result<ExtraModules, Obstacle> {
     }
     let release = modules::kernel_release(host).map_err(|cause| unknown(&cause))?;
     let package = format!("linux-modules-extra-{release}");
-    if distribution::has_debian_package(&whole, &package)? {
+    if distribution::has_debian_package(whole, &package)? {
         return Ok(ExtraModules::NotOffered(format!("{summary}, though {package} is installed")));
     }
-    if lacking.iter().all(|it| it.state == State::Unknown) {
-        return Err(unknown(&summary));
+    if !is_known {
+        return Err(Obstacle::unknown(summary, by_hand));
     }
-    let apt_get = Command::find(&whole, "apt-get")?
+    let apt_get = Command::find(whole, "apt-get")?
         .ok_or_else(|| Obstacle::new(format!("{summary}, and the host has no apt-get"), by_hand))?;
-    Ok(ExtraModules::Missing(Installation { summary, package, apt_get }))
+    let summary = summary.to_owned();
+    Ok(ExtraModules::Missing(Installation { summary, package, is_optional: false, apt_get }))
 }
 
 impl Installation {

@@ -13,6 +13,8 @@ impl PodRuntime {
         let mut order = Order::new(start.config);
         (order.cluster, order.parallel_adds) =
             (Some(launch.cluster.clone()), launch.parallel_adds.0);
+        let mut others = start.workloads.iter().filter(|pod| pod.is_live() && pod.port != port);
+        order.neighbour = others.next().map(|pod| pod.port);
 
         let deadline = preparation.deadline();
         let mut done = preparation.join(&order, deadline).await?;

@@ -18,6 +18,8 @@ use crate::host::prepare::systemd::{Command, Systemd};
 
 const ROLLBACK_UNIT: &str = "spdk-agent-kubelet-rollback.service";
 
+type FileStep = fn(&FileChange, &Host) -> anyhow::Result<()>;
+
 pub struct Operator<'a> {
     pub(super) host: &'a HostSettings,
     pub(super) whole: Host,
@@ -43,17 +45,15 @@ impl<'a> Operator<'a> {
         let preparing = async {
             self.for_each_file(&change, FileChange::back_up).await?;
             let what = "Give the kubelet its old settings back, unless spdk-agent stops this";
-            self.systemd.launch(ROLLBACK_UNIT, what, &rollback).await?;
-            self.for_each_file(&change, FileChange::apply).await
+            self.systemd.launch(ROLLBACK_UNIT, what, &rollback).await
         };
         if let Err(error) = preparing.await {
-            self.for_each_file(&change, FileChange::undo).await?;
             // Where systemd has refused the unit, it refuses this too.
             let _ = self.systemd.discard(ROLLBACK_UNIT).await;
             self.close(&change).await?;
             return Err(error.context("the kubelet was left as it is"));
         }
-        let restarted = self.restart(&mut change).await;
+        let restarted = self.restart(&mut change, FileChange::apply).await;
         self.conclude(change, restarted).await
     }
 
@@ -61,21 +61,15 @@ impl<'a> Operator<'a> {
     pub async fn resume(&self, change: Journal) -> anyhow::Result<bool> {
         tracing::warn!("ending a change of the kubelet that was cut off");
         let process = self.process().await?;
-        let is_untouched = process == Some(change.replaced);
-        if !is_untouched && self.is_applied(&change)? {
+        let applied = self.count_applied(&change)?;
+        if process != Some(change.replaced) && applied == change.files.len() {
             let started = self.systemd.start(&change.unit).await;
             return self.conclude(change, started).await.map(|()| true);
         }
-        self.for_each_file(&change, FileChange::undo).await?;
-        self.systemd.discard(ROLLBACK_UNIT).await?;
-        // The unit that we have stopped may have been half-way.
-        let is_down = self.process().await?.is_none();
-        if is_down {
-            self.roll_back(change).await?;
-        } else {
-            self.close(&change).await?;
+        if process.is_none() || applied > 0 {
+            return self.roll_back(change).await.map(|()| true);
         }
-        Ok(is_down)
+        self.disarm(&change).await.map(|()| false)
     }
 
     async fn conclude(&self, change: Journal, started: anyhow::Result<()>) -> anyhow::Result<()> {
@@ -83,7 +77,8 @@ impl<'a> Operator<'a> {
             started?;
             self.await_return(&change, true).await?;
             self.systemd.discard(ROLLBACK_UNIT).await?;
-            ensure!(self.is_applied(&change)?, "its config has changed meanwhile");
+            let is_applied = self.count_applied(&change)? == change.files.len();
+            ensure!(is_applied, "its config has changed meanwhile");
             Ok(())
         };
         let Err(cause) = proving.await else {
@@ -103,26 +98,34 @@ impl<'a> Operator<'a> {
 
     /// Until the kubelet is started, a failure leaves the rest to the unit and the journal.
     async fn roll_back(&self, mut change: Journal) -> anyhow::Result<()> {
-        self.for_each_file(&change, FileChange::undo).await?;
-        self.restart(&mut change).await?;
-        self.systemd.discard(ROLLBACK_UNIT).await?;
-        // The unit may have stopped the kubelet just before it was stopped itself.
-        self.systemd.start(&change.unit).await?;
-        self.close(&change).await?;
+        self.restart(&mut change, FileChange::undo).await?;
+        self.disarm(&change).await?;
         self.await_return(&change, false).await
     }
 
-    /// In two steps, since a kubelet that still runs could write its checkpoint again.
-    async fn restart(&self, change: &mut Journal) -> anyhow::Result<()> {
+    async fn disarm(&self, change: &Journal) -> anyhow::Result<()> {
+        self.systemd.discard(ROLLBACK_UNIT).await?;
+        // The unit may have stopped the kubelet just before it was stopped itself.
+        self.systemd.start(&change.unit).await?;
+        self.close(change).await
+    }
+
+    /// A kubelet does not start with files and a checkpoint that disagree, and one that runs may
+    /// write its checkpoint again. In this order, a power loss at any point leaves no such pair.
+    async fn restart(&self, change: &mut Journal, step: FileStep) -> anyhow::Result<()> {
         self.systemd.stop(&change.unit).await?;
-        if change.resets_checkpoint {
-            files::remove(&self.whole.path(&change.checkpoint))?;
-        }
+        let writing = async {
+            if change.resets_checkpoint {
+                files::remove(&self.whole.path(&change.checkpoint))?;
+            }
+            self.for_each_file(change, step).await
+        };
         // A full disk must not keep the kubelet down.
+        let written = writing.await;
         if let Err(error) = self.record(change).await {
             tracing::warn!("{error:#}");
         }
-        self.systemd.start(&change.unit).await
+        written.and(self.systemd.start(&change.unit).await)
     }
 
     async fn record(&self, change: &mut Journal) -> anyhow::Result<()> {
@@ -136,15 +139,11 @@ impl<'a> Operator<'a> {
         files::remove(&Journal::path(&self.host.state_dir))
     }
 
-    fn is_applied(&self, change: &Journal) -> anyhow::Result<bool> {
-        change.files.iter().try_fold(true, |all, it| Ok(all && it.holds(&self.whole, &it.new)?))
+    fn count_applied(&self, change: &Journal) -> anyhow::Result<usize> {
+        change.files.iter().map(|it| it.holds(&self.whole, &it.new).map(usize::from)).sum()
     }
 
-    async fn for_each_file(
-        &self,
-        change: &Journal,
-        step: fn(&FileChange, &Host) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+    async fn for_each_file(&self, change: &Journal, step: FileStep) -> anyhow::Result<()> {
         let (files, host) = (change.files.clone(), self.whole.clone());
         blocking(move || files.iter().try_for_each(|file| step(file, &host))).await
     }
@@ -158,12 +157,11 @@ impl<'a> Operator<'a> {
         let (sleep, mv, rm, systemctl) = (sleep?, mv?, rm?, systemctl?);
         let (unit, word) = (&change.unit, |path: &Path| path.display().to_string());
         let delay = (self.patience * 3 / 2).as_secs() + 1;
-        let mut commands = vec![sleep.with(&[&delay.to_string()])];
-        let restore = |it: &FileChange| mv.with(&["-f", &word(&it.backup()), &word(&it.path)]);
-        commands.extend(change.files.iter().map(restore));
-        commands.push(systemctl.with(&["stop", unit]));
+        let mut commands = vec![sleep.with(&[&delay.to_string()]), systemctl.with(&["stop", unit])];
         commands
             .extend(change.resets_checkpoint.then(|| rm.with(&["-f", &word(&change.checkpoint)])));
+        let restore = |it: &FileChange| mv.with(&["-f", &word(&it.backup()), &word(&it.path)]);
+        commands.extend(change.files.iter().map(restore));
         commands.extend(["reset-failed", "start"].map(|verb| systemctl.with(&[verb, unit])));
         Ok(commands)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::policy::Wish;
 
@@ -13,8 +14,10 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 /// The settings in a file of YAML or JSON.
 pub fn parse(text: &str) -> Result<Map<String, Value>, String> {
     let text = text.trim_start_matches(BYTE_ORDER_MARK);
+    // As the kubelet has it, with a warning.
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
     let settings: Result<Option<_>, _> =
-        serde_json::from_str(text).or_else(|_| serde_saphyr::from_str(text));
+        serde_json::from_str(text).or_else(|_| serde_saphyr::from_str_with_options(text, options));
     // The parser goes on to quote the file.
     let first_line = |error: String| error.lines().next().unwrap_or_default().to_owned();
     settings.map(Option::unwrap_or_default).map_err(|error| first_line(error.to_string()))
@@ -65,7 +68,7 @@ fn in_yaml(text: &str, wish: &Wish) -> (Range<usize>, String) {
     }
     let depth = |line: &str| line.len() - line.trim_start_matches(' ').len();
     let top = lines.first().map_or(0, |(_, line)| depth(line));
-    for (index, (start, line)) in lines.iter().enumerate() {
+    for (index, (start, line)) in lines.iter().enumerate().rev() {
         let Some((key, value)) = line.split_once(':') else { continue };
         if depth(line) == top && key.trim().trim_matches(['"', '\'']) == wish.key {
             let further = lines[index + 1..].iter().take_while(|(_, line)| depth(line) > top);
@@ -101,6 +104,7 @@ mod tests {
     fn all_else_in_the_file_stays() {
         for (before, after) in [
             ("a: 1\n", "a: 1\nP: static\nR: \"0\"\n"),
+            ("P: a\nR: 1\nP: b\n", "P: a\nR: \"0\"\nP: static\n"),
             ("a: 1", "a: 1\nP: static\nR: \"0\""),
             ("# é\r\nP: none\r\n", "# é\r\nP: static\r\nR: \"0\"\r\n"),
             ("\u{feff}P: 'none'  # why\nR: 3\n", "\u{feff}P: static  # why\nR: \"0\"\n"),
@@ -128,7 +132,6 @@ mod tests {
             "a: [\n",
             "a: 1\n---\nb: 2\n",
             "cpuManagerPolicy: &p none\nother: *p\n",
-            "cpuManagerPolicy: none\ncpuManagerPolicy: none\n",
         ] {
             assert_eq!(edited(text), None, "{text:?}");
         }

@@ -95,7 +95,6 @@ impl FileChange {
     }
 
     pub fn back_up(&self, host: &Host) -> anyhow::Result<()> {
-        ensure!(self.holds(host, &self.old)?, "{} has just changed", self.path.display());
         self.write(host, &self.backup(), &self.old)
     }
 
@@ -105,6 +104,7 @@ impl FileChange {
     }
 
     pub fn apply(&self, host: &Host) -> anyhow::Result<()> {
+        ensure!(self.holds(host, &self.old)?, "{} has just changed", self.path.display());
         self.write(host, &self.path, &self.new)
     }
 

@@ -20,7 +20,7 @@ pub use recovery::{Heartbeat, NodeStatus};
 
 use self::config::{Config, File, Origin};
 use self::journal::{FileChange, Process};
-use self::policy::{CPU_POLICY, RESERVED, STATIC, Wish};
+use self::policy::{CPU_POLICY, RESERVED, STATIC, TOPOLOGY_POLICY, Wish};
 use super::Obstacle;
 
 const OR_SKIP: &str = "or set SKIP_KUBELET_CONFIGURATION";
@@ -28,10 +28,16 @@ const OR_SKIP: &str = "or set SKIP_KUBELET_CONFIGURATION";
 /// How a kubelet differs from the policy, and the change that mends it.
 pub struct Drift {
     pub summary: String,
-    pub change: Journal,
+    /// SPDK gets whole CPUs as it is.
+    pub is_static: bool,
+    /// And those on one NUMA node.
+    pub is_aligned: bool,
+    pub change: Result<Journal, Obstacle>,
 }
 
-/// `None` if the kubelet has `policy`. Only one that runs in one of `units` is ours to change.
+/// `None` if the kubelet has `policy`, and an error if we cannot tell.
+///
+/// Only one that runs in one of `units` is ours to change.
 pub fn observe(
     host: &Host,
     policy: &Policy,
@@ -55,11 +61,12 @@ pub fn observe(
         Some(name) => format!("the kubelet still runs with the CPU policy {name:?}"),
         None => return Ok(None),
     };
-    let resets_checkpoint =
-        other_policy.is_some() || unmet.iter().any(|it| [CPU_POLICY, RESERVED].contains(&it.key));
+    let lacks = |key| unmet.iter().any(|wish| wish.key == key);
+    let is_static = other_policy.is_none() && !lacks(CPU_POLICY);
+    let (is_aligned, resets_checkpoint) =
+        (is_static && !lacks(TOPOLOGY_POLICY), !is_static || lacks(RESERVED));
     let survey = Survey { whole: host.whole()?, kubelet, config, unmet, summary };
-    let (unit, files) = survey.plan(units)?;
-    let change = Journal {
+    let change = survey.plan(units).map(|(unit, files)| Journal {
         unit,
         files,
         checkpoint: survey.config.checkpoint.clone(),
@@ -67,8 +74,8 @@ pub fn observe(
         health_address: survey.config.health_address(host),
         replaced: Process::from(&survey.kubelet),
         heartbeat: None,
-    };
-    Ok(Some(Drift { summary: survey.summary, change }))
+    });
+    Ok(Some(Drift { summary: survey.summary, is_static, is_aligned, change }))
 }
 
 /// A kubelet that is not right.

@@ -8,6 +8,7 @@ use crate::host::prepare::CpuList;
 
 pub const CPU_POLICY: &str = "cpuManagerPolicy";
 pub const RESERVED: &str = "reservedSystemCPUs";
+pub const TOPOLOGY_POLICY: &str = "topologyManagerPolicy";
 const PERIOD: &str = "cpuManagerReconcilePeriod";
 const SCOPE: &str = "topologyManagerScope";
 pub const STATIC: &str = "static";
@@ -51,7 +52,7 @@ impl Policy {
         let wishes = [
             (CPU_POLICY, "cpu-manager-policy", STATIC),
             (PERIOD, "cpu-manager-reconcile-period", "5s"),
-            ("topologyManagerPolicy", "topology-manager-policy", "single-numa-node"),
+            (TOPOLOGY_POLICY, "topology-manager-policy", "single-numa-node"),
             (SCOPE, "topology-manager-scope", "pod"),
             (RESERVED, "reserved-cpus", &reserved.to_string()),
         ];

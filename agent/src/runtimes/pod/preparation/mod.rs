@@ -5,6 +5,7 @@
 mod openshift;
 mod settings;
 mod survey;
+mod terms;
 mod work;
 
 use std::sync::Arc;
@@ -13,13 +14,14 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 pub use settings::{PreparationSettings, Topic};
-use survey::Change;
-pub use survey::{Order, Standing, Surveyor};
+pub use survey::Surveyor;
+use terms::Change;
+pub use terms::{Order, Standing};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 pub use work::Done;
-use work::Work;
+use work::{GivenUp, Work};
 
 use crate::base::tasks;
 use crate::daemon::ChangeLock;
@@ -28,6 +30,7 @@ use crate::lifecycle::Error;
 pub struct Preparation {
     surveyor: Surveyor,
     change_lock: ChangeLock,
+    given_up: GivenUp,
     /// The latest one, until a start has learnt how it ended.
     job: Mutex<Option<Job>>,
 }
@@ -48,7 +51,7 @@ pub struct Due {
 
 impl Preparation {
     pub fn new(surveyor: Surveyor, change_lock: ChangeLock) -> Self {
-        Self { surveyor, change_lock, job: Mutex::default() }
+        Self { surveyor, change_lock, given_up: GivenUp::default(), job: Mutex::default() }
     }
 
     /// Until when a start that begins now waits.
@@ -78,7 +81,8 @@ impl Preparation {
         let (surveyor, mut due) = (&self.surveyor, None);
         let unheard = self.job.lock().take().and_then(|job| job.outcome.peek()?.clone().err());
         for &topic in &surveyor.settings.topics {
-            let change = surveyor.change_for(topic, order).await.map_err(refused)?;
+            let change =
+                surveyor.change_for(topic, order, &self.given_up).await.map_err(refused)?;
             let Some((_, change)) = change else { continue };
             let restarts_kubelet = matches!(change, Change::Kubelet(_) | Change::Unfinished(_));
             let cpus = surveyor.unreserved_cpus().await.ok().filter(|_| topic == Topic::CpuPolicy);
@@ -96,6 +100,7 @@ impl Preparation {
             surveyor: self.surveyor.clone(),
             order,
             change_lock: self.change_lock.clone(),
+            given_up: self.given_up.clone(),
             pending: Arc::new(Mutex::new("the agent examines it".into())),
             called_off: CancellationToken::new(),
         };

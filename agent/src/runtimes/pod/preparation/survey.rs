@@ -1,80 +1,24 @@
 //! How a host stands, and what would make it right. It changes nothing.
 
-use std::num::NonZeroU32;
-
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::openshift::{Goal, Pool};
+use super::openshift::{Goal, Pool, Seen};
+use super::terms::{Change, Order, Standing};
 use super::{PreparationSettings, Topic};
 use crate::base::folders::HostSettings;
 use crate::base::settings::Parse;
 use crate::base::tasks::blocking;
-use crate::host::prepare::isolation::{self, BootChange, Isolation};
+use crate::host::prepare::isolation::{self, Isolation};
 use crate::host::prepare::kubelet::{self, Drift, Journal, Policy, quote};
-use crate::host::prepare::ubuntu::{self, ExtraModules, Installation};
+use crate::host::prepare::ubuntu::{self, ExtraModules};
 use crate::host::prepare::{CpuList, Obstacle};
-use crate::host::slots::{Config, cpus};
+use crate::host::slots::cpus;
 use crate::k8s::client::Worker;
 use crate::k8s::client::request::{Failure, send};
 
 /// k3s notes there what it was started with, its config file included.
 const K3S_ARGUMENTS: &str = "k3s.io/node-args";
-
-/// What a preparation needs to know of a start.
-#[derive(Debug, Clone, Default)]
-pub struct Order {
-    /// Without one, any cluster's machine pool will do.
-    pub cluster: Option<String>,
-    pub parallel_adds: Option<NonZeroU32>,
-    isolated_cores: Vec<cpus::Cpu>,
-}
-
-impl Order {
-    pub fn new(config: Option<&Config>) -> Self {
-        let isolated_cores = config.map(|it| it.isolated_cores.clone()).unwrap_or_default();
-        Self { isolated_cores, ..Self::default() }
-    }
-
-    pub(super) fn has_goal_of(&self, other: &Self) -> bool {
-        (&self.cluster, &self.isolated_cores) == (&other.cluster, &other.isolated_cores)
-    }
-}
-
-pub enum Standing {
-    Right(String),
-    /// It is not right, but there is no more that we can do, and a start goes on.
-    Tolerated {
-        summary: String,
-        fix: String,
-    },
-    Drifted {
-        summary: String,
-        change: Change,
-    },
-}
-
-pub enum Change {
-    Modules(Installation),
-    Kubelet(Journal),
-    /// An earlier agent's change of the kubelet.
-    Unfinished(Journal),
-    Boot(BootChange),
-    Pool(Pool),
-}
-
-impl Change {
-    /// What it does, after "the next start".
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Modules(installation) => format!("installs {}", installation.package),
-            Self::Kubelet(_) => "changes the kubelet's config, and restarts the kubelet".into(),
-            Self::Unfinished(_) => "keeps that change if the kubelet is well, or undoes it".into(),
-            Self::Boot(_) => "sets the kernel's arguments for the next boot".into(),
-            Self::Pool(_) => "waits until OpenShift has it right, which may reboot the node".into(),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Surveyor {
@@ -127,8 +71,12 @@ impl Surveyor {
         self.unreserved_cpus().await?;
         if self.settings.uses_machine_pool {
             let policy = Policy::for_openshift(&self.settings.reserved);
-            let is_right = matches!(self.kubelet(&policy, Vec::new()).await, Ok(None));
-            return Pool::new(self, order, Goal::Policy(policy)).observe(is_right).await;
+            let seen = match self.kubelet(&policy, Vec::new()).await {
+                Ok(None) => Seen::Right,
+                Ok(Some(drift)) => Seen::Wrong { summary: drift.summary, works: drift.is_static },
+                Err(_) => Seen::Unknown,
+            };
+            return Pool::new(self, order, Goal::Policy(policy), seen).observe().await;
         }
         let unfinished = Journal::read(&self.host.state_dir).map_err(|error| {
             let fix = "check the kubelet's config on the host, and remove that file";
@@ -142,12 +90,16 @@ impl Surveyor {
         let arguments = node.annotations().get(K3S_ARGUMENTS);
         let arguments = arguments.and_then(|text| serde_json::from_str(text).ok());
         let policy = Policy::new(&self.settings.reserved);
-        Ok(match self.kubelet(&policy, arguments.unwrap_or_default()).await? {
-            None => Standing::Right(format!("the kubelet has {}", quote(&policy.0))),
-            Some(Drift { summary, change }) => {
-                Standing::Drifted { summary, change: Change::Kubelet(change) }
+        let Some(drift) = self.kubelet(&policy, arguments.unwrap_or_default()).await? else {
+            return Ok(Standing::Right(format!("the kubelet has {}", quote(&policy.0))));
+        };
+        match (drift.change, order.hindrance(&drift.summary)) {
+            (Err(obstacle), _) => Standing::despite(obstacle, drift.is_aligned),
+            (_, Some(obstacle)) => Standing::despite(obstacle, drift.is_static),
+            (Ok(change), None) => {
+                Ok(Standing::Drifted { summary: drift.summary, change: Change::Kubelet(change) })
             }
-        })
+        }
     }
 
     async fn kubelet(&self, policy: &Policy, k3s: Vec<String>) -> Result<Option<Drift>, Obstacle> {
@@ -156,29 +108,47 @@ impl Surveyor {
         blocking(move || kubelet::observe(&host, &policy, &units, &k3s)).await
     }
 
+    /// SPDK runs without it, so what keeps it off refuses no start.
     async fn isolation(&self, order: &Order) -> Result<Standing, Obstacle> {
-        let cores = CpuList::parse(&cpus::ranges(&order.isolated_cores)).map_err(|_| {
-            let problem = "CORE_ISOLATION is set, but there is no config with isolated_cores";
-            Obstacle::new(problem, "run `spdk-agent configure`, or unset CORE_ISOLATION")
-        })?;
+        let cores = match self.cores(order) {
+            Ok(cores) => cores,
+            Err(obstacle) => return Standing::despite(obstacle, true),
+        };
         let (host, wanted) = (self.host.host.clone(), cores.clone());
-        cores.count_others(&host, "the config's isolated_cores")?;
+        let missing = format!("CPUs {cores} are not isolated");
         if self.settings.uses_machine_pool {
-            let is_right = isolation::is_in_effect(&host, &cores) == Ok(true);
-            return Pool::new(self, order, Goal::Isolation(cores)).observe(is_right).await;
+            let seen = match isolation::is_in_effect(&host, &cores) {
+                Ok(true) => Seen::Right,
+                Ok(false) => Seen::Wrong { summary: missing, works: false },
+                Err(_) => Seen::Unknown,
+            };
+            return Pool::new(self, order, Goal::Isolation(cores), seen).observe().await;
         }
-        Ok(match blocking(move || isolation::observe(&host, &wanted)).await? {
-            Isolation::InEffect => Standing::Right(format!("CPUs {cores} are isolated")),
-            Isolation::AwaitsReboot => Standing::Tolerated {
+        Ok(match blocking(move || isolation::observe(&host, &wanted)).await {
+            Ok(Isolation::InEffect) => Standing::Right(format!("CPUs {cores} are isolated")),
+            Ok(Isolation::EndsWithReboot) => Standing::Tolerated {
+                summary: format!("CPUs {cores} are isolated only until the next boot"),
+                fix: format!("give the boot loader `{}`", isolation::arguments(&cores).join(" ")),
+            },
+            Ok(Isolation::AwaitsReboot) => Standing::Tolerated {
                 summary: format!(
                     "a reboot is pending: CPUs {cores} are isolated from the next boot"
                 ),
                 fix: "shut the worker's storage nodes down, and reboot it".into(),
             },
-            Isolation::Missing(change) => Standing::Drifted {
-                summary: format!("CPUs {cores} are not isolated, nor will they be after a reboot"),
+            Ok(Isolation::Missing(change)) => Standing::Drifted {
+                summary: format!("{missing}, nor will they be after a reboot"),
                 change: Change::Boot(change),
             },
+            Err(obstacle) => return Standing::despite(obstacle, true),
         })
+    }
+
+    fn cores(&self, order: &Order) -> Result<CpuList, Obstacle> {
+        let cores = CpuList::parse(&cpus::ranges(&order.isolated_cores)).map_err(|_| {
+            let problem = "CORE_ISOLATION is set, but there is no config with isolated_cores";
+            Obstacle::new(problem, "run `spdk-agent configure`, or unset CORE_ISOLATION")
+        })?;
+        cores.count_others(&self.host.host, "the config's isolated_cores").map(|_| cores)
     }
 }

@@ -1,5 +1,6 @@
 //! Makes a host right, one topic after the other, each from a fresh look.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -7,8 +8,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Topic;
-use super::survey::{Change, Order, Standing, Surveyor};
+use super::terms::{Change, Order, Standing};
+use super::{Surveyor, Topic};
 use crate::base::files;
 use crate::base::tasks::blocking;
 use crate::daemon::ChangeLock;
@@ -21,11 +22,15 @@ pub struct Done {
     pub has_restarted_kubelet: bool,
 }
 
+/// Each drift whose optional change has failed, with the cause. This agent does not try it again.
+pub(super) type GivenUp = Arc<Mutex<BTreeMap<String, String>>>;
+
 #[derive(Clone)]
 pub(super) struct Work {
     pub surveyor: Surveyor,
     pub order: Order,
     pub change_lock: ChangeLock,
+    pub given_up: GivenUp,
     /// What is not right yet.
     pub pending: Arc<Mutex<String>>,
     /// It ends a wait for OpenShift, and nothing else.
@@ -37,15 +42,22 @@ impl Work {
         let mut done = Done::default();
         for &topic in &self.surveyor.settings.topics {
             let mut has_changed = false;
-            while let Some((summary, change)) = self.surveyor.change_for(topic, &self.order).await?
+            while let Some((summary, change)) =
+                self.surveyor.change_for(topic, &self.order, &self.given_up).await?
             {
                 if has_changed {
                     bail!("after the change, {summary}");
                 }
                 tracing::warn!("{summary}, so the agent {}", change.describe());
-                *self.pending.lock() = summary;
+                self.pending.lock().clone_from(&summary);
                 has_changed = !matches!(change, Change::Unfinished(_));
-                done.has_restarted_kubelet |= self.apply(change).await?;
+                let is_optional = change.is_optional();
+                match self.apply(change).await {
+                    Err(error) if is_optional => {
+                        self.given_up.lock().insert(summary, format!("{error:#}"));
+                    }
+                    applied => done.has_restarted_kubelet |= applied?,
+                }
             }
         }
         Ok(done)
@@ -79,9 +91,13 @@ impl Surveyor {
         &self,
         topic: Topic,
         order: &Order,
+        given_up: &GivenUp,
     ) -> anyhow::Result<Option<(String, Change)>> {
         match self.observe(topic, order).await? {
-            Standing::Drifted { summary, change } => return Ok(Some((summary, change))),
+            Standing::Drifted { summary, change } => match given_up.lock().get(&summary) {
+                Some(cause) => tracing::warn!("{summary}, and changing that has failed: {cause}"),
+                None => return Ok(Some((summary, change))),
+            },
             Standing::Tolerated { summary, fix } => tracing::warn!("{summary}: {fix}"),
             Standing::Right(_) => self.leave_marker(topic).await,
         }

@@ -3,21 +3,23 @@
 mod objects;
 mod plan;
 mod rollout;
+mod standing;
 
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use kube::api::{DynamicObject, ListParams, Patch, PatchParams, PostParams};
 pub use objects::Goal;
 use parking_lot::Mutex;
 pub use rollout::is_updating;
 use serde_json::{Value, json};
+pub use standing::Seen;
 use tokio::time::{Instant, sleep};
 
-use self::objects::{Blueprint, GROUP, Kind, STORAGE_PREFIX, name_of};
+use self::objects::{Blueprint, Kind, STORAGE_PREFIX, name_of};
 use self::plan::{View, Write, has_member};
-use self::rollout::{Rollout, annotation};
-use super::survey::{Change, Order, Standing, Surveyor};
+use self::rollout::{Demand, Rollout};
+use super::{Order, Surveyor};
 use crate::host::prepare::kubelet::quote;
 use crate::host::prepare::{Obstacle, isolation};
 use crate::k8s::client::request::{Failure, Retry, patch_params, post_params, send};
@@ -31,6 +33,16 @@ pub struct Pool {
     surveyor: Box<Surveyor>,
     order: Order,
     goal: Goal,
+    seen: Seen,
+}
+
+/// What a wait has done so far.
+#[derive(Default)]
+struct History {
+    has_succeeded: bool,
+    has_written: bool,
+    /// The rendered config from before our patch of the machine config.
+    outdated: Option<String>,
 }
 
 impl Goal {
@@ -45,43 +57,29 @@ impl Goal {
 }
 
 impl Pool {
-    pub fn new(surveyor: &Surveyor, order: &Order, goal: Goal) -> Self {
-        Self { surveyor: Box::new(surveyor.clone()), order: order.clone(), goal }
-    }
-
-    /// `is_host_right` says whether the goal is in effect on the host, by whatever means.
-    pub async fn observe(self, is_host_right: bool) -> Result<Standing, Obstacle> {
-        let view = self.read().await.map_err(unreadable)?;
-        if is_host_right && !self.is_in_charge(&view) {
-            let summary = "the host is right without a machine pool of simplyblock's";
-            return Ok(Standing::Right(summary.into()));
-        }
-        let summary = match (self.plan(&view)?.pop(), view.rollout()) {
-            (Some(write), _) => write.reason,
-            (None, Rollout::Pending(lack)) => format!("a reboot is pending or under way: {lack}"),
-            (None, Rollout::Degraded(reason)) => return Err(degraded(&reason)),
-            (None, Rollout::Done) => return Ok(self.when_done(&view)),
-        };
-        Ok(Standing::Drifted { summary, change: Change::Pool(self) })
+    pub fn new(surveyor: &Surveyor, order: &Order, goal: Goal, seen: Seen) -> Self {
+        Self { surveyor: Box::new(surveyor.clone()), order: order.clone(), goal, seen }
     }
 
     /// Each round mends the objects too: simplyblock's own node API can lose others' entries.
     pub async fn join(&self, pending: &Mutex<String>) -> anyhow::Result<()> {
-        let (deadline, mut retry, mut outdated) =
-            (Instant::now() + PATIENCE, Retry::default(), None);
+        let deadline = Instant::now() + PATIENCE;
+        let (mut retry, mut history) = (Retry::default(), History::default());
         loop {
-            let (lack, pause) = match self.step(&mut outdated).await {
+            let (lack, pause) = match self.step(&mut history).await {
                 Ok(None) => return Ok(()),
                 Ok(Some(lack)) => {
+                    history.has_succeeded = true;
                     retry.succeeded(WHAT);
                     (lack, POLL_INTERVAL)
                 }
-                Err(error) => match error.downcast::<Failure>()? {
-                    failure @ Failure { code: None | Some(409 | 429 | 500..), .. } => {
-                        (failure.message.clone(), retry.failed(WHAT, failure))
-                    }
-                    failure => bail!("cannot {WHAT}: {failure}"),
-                },
+                Err(error) => {
+                    let failure = error.downcast::<Failure>()?;
+                    // An API server that is starting knows neither our rights nor the kinds.
+                    let may_pass = matches!(failure.code, None | Some(409 | 429 | 500..));
+                    ensure!(may_pass || history.has_succeeded, "cannot {WHAT}: {failure}");
+                    (failure.message.clone(), retry.failed(WHAT, failure))
+                }
             };
             ensure!(Instant::now() < deadline, "after {PATIENCE:?}, {lack}");
             if std::mem::replace(&mut *pending.lock(), lack.clone()) != lack {
@@ -91,24 +89,25 @@ impl Pool {
         }
     }
 
-    /// Says what is still lacking. `outdated` is the rendered config from before our patch of it.
-    async fn step(&self, outdated: &mut Option<String>) -> anyhow::Result<Option<String>> {
+    /// Says what is still lacking.
+    async fn step(&self, history: &mut History) -> anyhow::Result<Option<String>> {
         let view = self.read().await?;
-        let (writes, aim) = (self.plan(&view)?, view.rendered("spec").or(view.rendered("status")));
+        let writes = self.plan(&view)?;
         if !writes.is_empty() {
             // A trial first, so that a refusal of one of them changes nothing.
             for dry_run in [true, false] {
                 for write in &writes {
                     self.write(write, dry_run).await?;
-                    if write.kind == Kind::MachineConfig && write.is_patch && !self.is_isolated() {
-                        *outdated = aim.map(str::to_owned);
+                    if write.kind == Kind::MachineConfig && write.is_patch && !self.seen.works() {
+                        history.outdated = view.aim().map(str::to_owned);
                     }
                 }
+                history.has_written = true;
             }
             return Ok(Some(format!("the Node has just been put in the pool {}", view.name())));
         }
-        match view.rollout() {
-            Rollout::Done if aim == outdated.as_deref() => {
+        match view.rollout(self.demand(history.has_written)) {
+            Rollout::Done if view.aim().is_some() && view.aim() == history.outdated.as_deref() => {
                 Ok(Some("OpenShift has not rendered the new kernel arguments yet".into()))
             }
             Rollout::Done => Ok(None),
@@ -117,35 +116,13 @@ impl Pool {
         }
     }
 
-    fn is_isolated(&self) -> bool {
-        let Goal::Isolation(cores) = &self.goal else { return false };
-        isolation::is_in_effect(&self.surveyor.host.host, cores) == Ok(true)
-    }
-
-    /// Whether the host has its state from a pool such as ours, and would lose it without one.
-    fn is_in_charge(&self, view: &View) -> bool {
-        let (is_member, prefix) = match self.goal {
-            Goal::Policy(_) => {
-                (view.pools.iter().any(|it| has_member(it, &view.node)), STORAGE_PREFIX)
-            }
-            Goal::Isolation(_) => (view.pool().is_some(), view.name()),
-        };
-        is_member
-            || annotation(&view.node, "currentConfig").starts_with(&format!("rendered-{prefix}"))
-    }
-
-    /// An existing kubelet config stays as it is: a change would reboot every node of the pool.
-    fn when_done(&self, view: &View) -> Standing {
-        if let (Goal::Policy(policy), Some(config)) = (&self.goal, &view.kubelet_config) {
-            let settings = &config["spec"]["kubeletConfig"];
-            let unmet = quote(policy.0.iter().filter(|it| !it.is_met_by(&settings[it.key])));
-            if !unmet.is_empty() {
-                let summary = format!("KubeletConfig {} lacks {unmet}", name_of(config));
-                let fix = "edit it, which reboots the pool's nodes, or the agent's settings".into();
-                return Standing::Tolerated { summary, fix };
-            }
+    /// Our own writes may bring a reboot, even to a host that works.
+    fn demand(&self, has_written: bool) -> Demand {
+        match (self.seen.works(), has_written) {
+            (true, false) => Demand::Rest,
+            (true, true) => Demand::AnyOfThePool,
+            (false, _) => Demand::Aim,
         }
-        Standing::Right(format!("the Node has the config of the machine pool {}", view.name()))
     }
 
     fn plan(&self, view: &View) -> Result<Vec<Write>, Obstacle> {
@@ -194,17 +171,6 @@ impl Pool {
         }
         Ok(())
     }
-}
-
-fn unreadable(failure: Failure) -> Obstacle {
-    let fix = match failure.code {
-        Failure::NOT_FOUND => "if this is no OpenShift, unset OPENSHIFT_CLUSTER".into(),
-        Failure::FORBIDDEN => format!(
-            "let the agent get, list, create and patch machineconfigpools, machineconfigs and kubeletconfigs of {GROUP}"
-        ),
-        _ => "try again once the API server answers".into(),
-    };
-    Obstacle::unknown(format!("cannot read OpenShift's machine pools: {failure}"), fix)
 }
 
 fn degraded(reason: &str) -> Obstacle {

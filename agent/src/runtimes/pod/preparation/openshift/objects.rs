@@ -99,7 +99,7 @@ impl Blueprint<'_> {
             "machineConfigSelector": self.roles(&name),
             "nodeSelector": {"matchLabels": {HOSTNAME_LABEL: hostname(self.node)}},
         });
-        let mut arguments = Vec::from(isolation::arguments(cores));
+        let mut arguments = isolation::arguments(cores);
         arguments.extend(["intel_iommu=on".into(), "iommu=pt".into()]);
         let config = json!({"kernelArguments": arguments});
         Objects {

@@ -103,11 +103,13 @@ impl View {
         let Goal::Isolation(cores) = goal else { return None };
         let given = config["spec"]["kernelArguments"].clone();
         let mut arguments: Vec<String> = serde_json::from_value(given).unwrap_or_default();
-        if isolation::isolate(&arguments, cores) {
+        let lacking = isolation::lacking(&arguments, cores);
+        if lacking.is_empty() {
             return None;
         }
-        arguments.retain(|argument| !isolation::is_argument(argument));
-        arguments.extend(isolation::arguments(cores));
+        let name = |argument: &String| argument.split('=').next().map(str::to_owned);
+        arguments.retain(|given| lacking.iter().all(|new| name(new) != name(given)));
+        arguments.extend(lacking);
         let (spec, fault) = (json!({"kernelArguments": arguments}), "isolates other CPUs");
         Some(Write::patch(Kind::MachineConfig, config, spec, fault))
     }
