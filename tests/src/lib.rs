@@ -11,6 +11,7 @@ pub mod checks;
 pub mod cluster;
 pub mod fake_host;
 pub mod http;
+pub mod image;
 pub mod kubelet;
 mod load;
 mod metrics;

@@ -105,8 +105,13 @@ impl Authority {
 
     /// Like [`issue`](Self::issue), with a chosen kind of key.
     pub fn issue_with_key(&self, name: &str, form: KeyForm) -> Identity {
-        let extensions =
-            ["subjectAltName=DNS:localhost,IP:127.0.0.1", "extendedKeyUsage=serverAuth,clientAuth"];
+        self.issue_for(name, form, "127.0.0.1")
+    }
+
+    /// Like [`issue_with_key`](Self::issue_with_key), for a server that also has `address`.
+    pub fn issue_for(&self, name: &str, form: KeyForm, address: &str) -> Identity {
+        let names = format!("subjectAltName=DNS:localhost,IP:127.0.0.1,IP:{address}");
+        let extensions = [&names, "extendedKeyUsage=serverAuth,clientAuth"];
         Identity::create(&self.sandbox, name, form, &extensions, Some(&self.identity))
     }
 

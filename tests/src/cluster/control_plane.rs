@@ -14,6 +14,8 @@ use crate::{PATIENCE, Process, Sandbox, tool};
 
 /// The API server's port, on loopback.
 pub const API_PORT: u16 = 6443;
+/// The address of the Service `kubernetes`, which pods are told. Nothing listens there by itself.
+pub const API_SERVICE_ADDRESS: &str = "203.0.113.1";
 const ADMIN_TOKEN: &str = "admin-token";
 const ETCD_URL: &str = "http://127.0.0.1:2379";
 const CONTROLLERS: &str = "garbagecollector,endpointslice,serviceaccount,namespace,daemonset,\
@@ -45,7 +47,7 @@ impl ControlPlane {
         );
         let etcd = Process::spawn(&mut program(sandbox, "etcd", &etcd));
         let authority = Authority::new(sandbox, "cluster-ca");
-        authority.issue("api-server");
+        authority.issue_for("api-server", KeyForm::EcSec1, API_SERVICE_ADDRESS);
         authority.issue_with_key("service-accounts", KeyForm::RsaPkcs1);
         sandbox.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
         sandbox.write("audit.yaml", audit::POLICY);

@@ -19,8 +19,8 @@ use std::time::Duration;
 
 pub use api::{Api, Reply};
 pub use audit::Audited;
-pub use control_plane::API_PORT;
 use control_plane::ControlPlane;
+pub use control_plane::{API_PORT, API_SERVICE_ADDRESS};
 pub use hosted::HOSTED_ACCOUNT;
 use serde_json::{Value, json};
 pub use worker::Worker;

@@ -19,11 +19,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A running guest. Dropping it kills it, and shows its console if the test is failing.
 ///
 /// It has this machine's `/usr`, read-only, `spdk-agent` on its `PATH`, and a loopback.
-/// The rest of its root is in memory. No udevd runs, so load a driver before it is needed.
+/// The rest of its root is in memory, or on its root disk. No udevd runs, so load a driver before
+/// it is needed.
 #[derive(Debug)]
 pub struct Guest {
     // First, so that it ends before its folder goes.
-    _qemu: Process,
+    qemu: Process,
     shell: Channel,
     monitor: Channel,
     /// Numbers commands and block nodes.
@@ -36,12 +37,14 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub(super) fn boot(machine: &Machine) -> Self {
-        let sandbox = Sandbox::enter();
+    pub(super) fn boot(machine: &Machine, sandbox: Sandbox) -> Self {
         fs::create_dir_all(sandbox.path("share/.harness")).expect("create the shared folder");
         sandbox.write("share/.harness/init.sh", include_str!("init.sh"));
         if machine.systemd {
             sandbox.write("share/.harness/systemd.sh", include_str!("systemd.sh"));
+        }
+        if machine.root_disk.is_some() {
+            sandbox.write("share/.harness/root.sh", include_str!("root.sh"));
         }
         let listeners = ["shell.sock", "qmp.sock"]
             .map(|name| UnixListener::bind(sandbox.path(name)).expect("listen for QEMU"));
@@ -51,8 +54,7 @@ impl Guest {
         let mut ports: Vec<_> = machine.disks.iter().map(|it| Some(it.serial.clone())).collect();
         let first_spare_port = ports.len();
         ports.resize(first_spare_port + machine.spare_ports, None);
-        let mut guest =
-            Self { _qemu: qemu, shell, monitor, counter: 0, ports, first_spare_port, sandbox };
+        let mut guest = Self { qemu, shell, monitor, counter: 0, ports, first_spare_port, sandbox };
         guest.qmp("qmp_capabilities", json!({}));
         assert_eq!(guest.shell.receive("the guest boots"), "ready");
         if machine.systemd {
@@ -63,6 +65,13 @@ impl Guest {
         }
         machine.disks.iter().for_each(|disk| guest.await_disk(disk));
         guest
+    }
+
+    /// Fails the test if the guest has ended, which beats waiting for it in vain.
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        self.qemu.assert_running();
+        assert!(!self.qemu.stdout().contains("Kernel panic"), "the guest's kernel has panicked");
     }
 
     /// Runs `script` as root in a new `bash -e -o pipefail`. What it starts with `&` lives on.

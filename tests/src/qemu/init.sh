@@ -11,6 +11,11 @@ mount_host() {
     $busybox mount -t 9p -o trans=virtio,msize=512000,cache=loose,ro "$1" "$2"
 }
 
+if [ -e /share/.harness/root.sh ] && [ -e /init ]; then
+    mount_host modules /lib/modules
+    exec $busybox sh /share/.harness/root.sh
+fi
+
 $busybox mkdir -p /proc /sys /dev /etc /lib /mnt /root /run /tmp /var /opt/bin
 $busybox mount -t proc proc /proc
 $busybox mount -t sysfs sysfs /sys

@@ -1,6 +1,6 @@
 //! The hardware and kernel of a guest, and the command line that makes them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
@@ -9,8 +9,11 @@ use super::{Disk, Guest};
 use crate::abilities::required;
 use crate::{Sandbox, agent_binary, tool};
 
-/// A guest ends after this long, even if its test was killed.
-const LIFETIME: &str = "15m";
+/// With a thread for each CPU, one may run stale code while the kernel patches itself, and panic.
+const EMULATOR: &str = "tcg,thread=single";
+/// Emulation copies strings byte by byte if the CPU claims to be good at that, and a fifth level
+/// of page tables slows each look-up. QEMU 7.2 can leave `cmpxchg16b` with garbage in the flags.
+const CPU: &str = "max,erms=off,fsrm=off,la57=off,cx16=off";
 
 /// A series of Debian's kernels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +24,7 @@ pub enum Kernel {
     Linux6_1,
 }
 
-/// A machine to boot. It has no network device.
+/// A machine to boot. It has no network device, unless it is given a [tap](Self::tap).
 #[derive(Debug, Clone)]
 pub struct Machine {
     kernel: Kernel,
@@ -32,6 +35,10 @@ pub struct Machine {
     pub(super) disks: Vec<Disk>,
     pub(super) spare_ports: usize,
     pub(super) systemd: bool,
+    pub(super) root_disk: Option<PathBuf>,
+    tap: Option<String>,
+    lifetime_minutes: u32,
+    has_own_clock: bool,
     kernel_arguments: Vec<String>,
 }
 
@@ -47,6 +54,10 @@ impl Machine {
             disks: Vec::new(),
             spare_ports: 0,
             systemd: false,
+            root_disk: None,
+            tap: None,
+            lifetime_minutes: 15,
+            has_own_clock: false,
             kernel_arguments: Vec::new(),
         }
     }
@@ -89,19 +100,51 @@ impl Machine {
         Self { systemd: true, ..self }
     }
 
+    /// Has its root on this ext4 image. No container can be started from a root in memory.
+    pub fn root_disk(self, image: PathBuf) -> Self {
+        Self { root_disk: Some(image), ..self }
+    }
+
+    /// Adds a device for `virtio_net`, whose other end is this tap of the sandbox.
+    pub fn tap(self, name: &str) -> Self {
+        Self { tap: Some(name.to_owned()), ..self }
+    }
+
+    /// It ends after this long, even if its test was killed. By default that is 15 minutes.
+    pub fn lifetime_minutes(self, lifetime_minutes: u32) -> Self {
+        Self { lifetime_minutes, ..self }
+    }
+
+    /// While it works, its clock counts a nanosecond for each instruction, and so falls behind.
+    ///
+    /// Timeouts and CPU limits inside it then mean what they do on a real machine, however slow
+    /// the emulation is.
+    pub fn own_clock(self) -> Self {
+        Self { has_own_clock: true, ..self }
+    }
+
     /// Adds to the kernel's command line.
     pub fn kernel_argument(mut self, argument: &str) -> Self {
         self.kernel_arguments.push(argument.to_owned());
         self
     }
 
-    /// Boots it. Where the installer cannot provide QEMU, it says so and gives `None`.
-    pub fn boot(self) -> Option<Guest> {
+    /// Whether the installer can provide QEMU. If not, it warns, or with `CI=true` fails.
+    pub fn can_boot() -> bool {
         let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
         let is_supported =
             cfg!(target_arch = "x86_64") && system.contains("VERSION_CODENAME=bookworm");
         required(is_supported, "a QEMU test CANNOT RUN here: it needs Debian 12 on x86_64")
-            .then(|| Guest::boot(&self))
+    }
+
+    /// Boots it in a new sandbox, if it [can](Self::can_boot).
+    pub fn boot(self) -> Option<Guest> {
+        Self::can_boot().then(|| self.boot_in(&Sandbox::enter()))
+    }
+
+    /// Boots it in `sandbox`, which has room for one guest.
+    pub fn boot_in(self, sandbox: &Sandbox) -> Guest {
+        Guest::boot(&self, sandbox.clone())
     }
 
     /// QEMU works in the sandbox's folder, and connects to the sockets there.
@@ -115,7 +158,7 @@ impl Machine {
             ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|it| system.join(it));
 
         let mut qemu = sandbox.command("timeout");
-        qemu.args(["--foreground", "--signal=KILL", LIFETIME]);
+        qemu.args(["--foreground", "--signal=KILL", &format!("{}m", self.lifetime_minutes)]);
         // Killing `timeout` must kill QEMU too.
         qemu.args(["setpriv", "--pdeathsig=KILL"]).arg(system.join("usr/bin/qemu-system-x86_64"));
         qemu.env("QEMU_MODULE_DIR", libraries[0].join("qemu"));
@@ -123,16 +166,30 @@ impl Machine {
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(system.join(firmware));
         }
-        qemu.args(["-machine", "q35,kernel-irqchip=split", "-accel", "tcg", "-cpu", "max"]);
+        qemu.args(["-machine", "q35,kernel-irqchip=split", "-accel", EMULATOR, "-cpu", CPU]);
         qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]);
         qemu.args(["-serial", "stdio", "-serial", "unix:shell.sock", "-qmp", "unix:qmp.sock"]);
         qemu.arg("-kernel").arg(kernel.join("vmlinuz")).arg("-initrd").arg(kernel.join("initrd"));
         qemu.arg("-append").arg(self.kernel_command_line());
+        if self.has_own_clock {
+            qemu.args(["-icount", "shift=0,sleep=on"]);
+        }
         if self.iommu {
             qemu.args(["-device", "intel-iommu,intremap=on"]);
         }
         self.add_nodes(&mut qemu);
         self.add_disks(&mut qemu, &sandbox.path(""));
+        if let Some(image) = &self.root_disk {
+            let file = json!({"driver": "file", "filename": image, "locking": "off"});
+            let cache = json!({"no-flush": true});
+            let disk = json!({"driver": "raw", "node-name": "root", "cache": cache, "file": file});
+            qemu.arg("-blockdev").arg(disk.to_string());
+            qemu.args(["-device", "virtio-blk-pci,bus=pcie.0,drive=root"]);
+        }
+        if let Some(tap) = &self.tap {
+            qemu.arg("-netdev").arg(format!("tap,id=tap,ifname={tap},script=no,downscript=no"));
+            qemu.args(["-device", "virtio-net-pci,bus=pcie.0,netdev=tap,romfile="]);
+        }
 
         let agent = agent_binary();
         share(&mut qemu, "share", &sandbox.path("share"), "off");

@@ -3,9 +3,10 @@
 #![cfg(test)]
 
 mod helm;
-mod image;
 mod install;
 mod rendering;
 mod scraping;
 mod stand_ins;
 mod variants;
+
+use spdk_agent_tests::image;
