@@ -9,7 +9,7 @@ use std::thread;
 use spdk_agent_tests::cluster::Cluster;
 use spdk_agent_tests::{Agent, eventually};
 
-use crate::machine::{CHECKPOINT, CONFIG, OLD_CONFIG, Temper, UNIT};
+use crate::machine::{CHECKPOINT, CONFIG, OLD_CONFIG, ROLLBACK, Temper, UNIT};
 use crate::rig::{BRIEF_WAIT, GOES_ON, Rig, TOPOLOGY};
 
 pub const MARKER: &str = ".cpu_topology_applied";
@@ -121,6 +121,34 @@ pub fn the_next_agent_keeps_a_change_that_has_worked(cluster: &Cluster) {
     rig.start().results();
     // A rollback that is still armed would take the policy from under the pod.
     assert_settled(&rig, NEW_CONFIG, 1);
+}
+
+pub fn the_next_agent_starts_a_kubelet_that_was_left_stopped(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "stranded");
+    drop(begin_a_change(&rig));
+    // As if the agent had died before its write, and the unit were lost.
+    rig.machine().stop(UNIT);
+    rig.machine().stop(ROLLBACK);
+    rig.machine().rollback.clear();
+    fs::write(rig.host.path(CONFIG), OLD_CONFIG).unwrap();
+    let agent = rig.launch(&[TOPOLOGY, BRIEF_WAIT]).spawn();
+    // This keeps a new change off, so that the rollback is all that happens.
+    rig.add_neighbour();
+    rig.keep_starting().assert_failed(200, "could end the SPDK on port 9000");
+    assert_settled(&rig, OLD_CONFIG, 2);
+    assert!(!rig.machine().rollback.is_empty(), "unguarded:\n{}", agent.process.log());
+}
+
+pub fn a_failed_change_refuses_no_start_on_a_kubelet_that_will_do(cluster: &Cluster) {
+    let rig = Rig::with_pages(cluster, "adequate");
+    let adequate = NEW_CONFIG.replace("Scope: pod", "Scope: container");
+    fs::write(rig.host.path(CONFIG), &adequate).unwrap();
+    rig.machine().reboot();
+    rig.host.remove("/usr/bin/mv");
+    let agent = rig.launch(&[TOPOLOGY]).spawn();
+    rig.start().results();
+    assert_settled(&rig, &adequate, 0);
+    assert!(agent.process.log().contains("the host has no mv") && !rig.has_state(MARKER));
 }
 
 pub fn a_retry_joins_the_change_and_learns_of_its_failure(cluster: &Cluster) {

@@ -40,6 +40,8 @@ fn main() -> ExitCode {
                 kubelet::the_health_check_stands_in_for_a_heartbeat,
                 kubelet::systemd_rolls_back_for_a_dead_agent,
                 kubelet::the_next_agent_keeps_a_change_that_has_worked,
+                kubelet::the_next_agent_starts_a_kubelet_that_was_left_stopped,
+                kubelet::a_failed_change_refuses_no_start_on_a_kubelet_that_will_do,
                 kubelet::a_retry_joins_the_change_and_learns_of_its_failure,
                 layouts::a_right_kubelet_is_not_touched,
                 layouts::each_setting_is_changed_where_it_counts,

@@ -197,6 +197,11 @@ pub fn a_missing_right_is_named(cluster: &Cluster) {
     cluster.admin.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/machine-pools");
     let own = cluster.admin.with_token(&rig.worker.token);
     poll("it is gone", || (own.send("GET", POOLS, &Value::Null).status == 403).then_some(()));
+    rig.configure(&[2, 3]);
+    let isolating = rig.launch(&[ISOLATION, OPENSHIFT]).spawn();
+    rig.assert_starts();
+    drop(isolating);
+
     let _agent = rig.launch(IN_A_POOL).spawn();
     rig.start().assert_failed(200, "let the agent get, list, create and patch machineconfigpools");
     rig.assert_doctor(IN_A_POOL, "unknown", "forbidden");

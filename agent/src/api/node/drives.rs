@@ -64,6 +64,7 @@ impl Default for Partitions {
 
 /// A drive that is not in the config must be blank: a restart may bring new ones.
 pub async fn bind_to_spdk(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
+    state.require_view().await?;
     let added = state.lifecycle.added_drives();
     let bind = move |machine: &Machine| {
         let (drives, target) = (&machine.drives, Target::Controller(address));

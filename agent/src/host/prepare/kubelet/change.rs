@@ -40,14 +40,8 @@ impl<'a> Operator<'a> {
     }
 
     pub async fn apply(&self, mut change: Journal) -> anyhow::Result<()> {
-        let rollback = self.rollback_commands(&change)?;
         self.record(&mut change).await?;
-        let preparing = async {
-            self.for_each_file(&change, FileChange::back_up).await?;
-            let what = "Give the kubelet its old settings back, unless spdk-agent stops this";
-            self.systemd.launch(ROLLBACK_UNIT, what, &rollback).await
-        };
-        if let Err(error) = preparing.await {
+        if let Err(error) = self.arm(&change).await {
             // Where systemd has refused the unit, it refuses this too.
             let _ = self.systemd.discard(ROLLBACK_UNIT).await;
             self.close(&change).await?;
@@ -98,9 +92,20 @@ impl<'a> Operator<'a> {
 
     /// Until the kubelet is started, a failure leaves the rest to the unit and the journal.
     async fn roll_back(&self, mut change: Journal) -> anyhow::Result<()> {
+        // The first unit may be gone, or about to act. Without one we still have to go on.
+        if let Err(error) = self.arm(&change).await {
+            tracing::warn!("{error:#}");
+        }
         self.restart(&mut change, FileChange::undo).await?;
         self.disarm(&change).await?;
         self.await_return(&change, false).await
+    }
+
+    async fn arm(&self, change: &Journal) -> anyhow::Result<()> {
+        let rollback = self.rollback_commands(change)?;
+        self.for_each_file(change, FileChange::back_up).await?;
+        let what = "Give the kubelet its old settings back, unless spdk-agent stops this";
+        self.systemd.launch(ROLLBACK_UNIT, what, &rollback).await
     }
 
     async fn disarm(&self, change: &Journal) -> anyhow::Result<()> {
@@ -113,14 +118,14 @@ impl<'a> Operator<'a> {
     /// A kubelet does not start with files and a checkpoint that disagree, and one that runs may
     /// write its checkpoint again. In this order, a power loss at any point leaves no such pair.
     async fn restart(&self, change: &mut Journal, step: FileStep) -> anyhow::Result<()> {
-        self.systemd.stop(&change.unit).await?;
         let writing = async {
+            self.systemd.stop(&change.unit).await?;
             if change.resets_checkpoint {
                 files::remove(&self.whole.path(&change.checkpoint))?;
             }
             self.for_each_file(change, step).await
         };
-        // A full disk must not keep the kubelet down.
+        // Neither a late stop nor a full disk may keep the kubelet down.
         let written = writing.await;
         if let Err(error) = self.record(change).await {
             tracing::warn!("{error:#}");

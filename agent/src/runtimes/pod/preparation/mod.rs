@@ -84,7 +84,7 @@ impl Preparation {
             let change =
                 surveyor.change_for(topic, order, &self.given_up).await.map_err(refused)?;
             let Some((_, change)) = change else { continue };
-            let restarts_kubelet = matches!(change, Change::Kubelet(_) | Change::Unfinished(_));
+            let restarts_kubelet = matches!(change, Change::Kubelet { .. } | Change::Unfinished(_));
             let cpus = surveyor.unreserved_cpus().await.ok().filter(|_| topic == Topic::CpuPolicy);
             due = Some(Due { restarts_kubelet, cpus });
         }

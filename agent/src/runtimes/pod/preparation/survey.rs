@@ -97,7 +97,8 @@ impl Surveyor {
             (Err(obstacle), _) => Standing::despite(obstacle, drift.is_aligned),
             (_, Some(obstacle)) => Standing::despite(obstacle, drift.is_static),
             (Ok(change), None) => {
-                Ok(Standing::Drifted { summary: drift.summary, change: Change::Kubelet(change) })
+                let change = Change::Kubelet { change, is_optional: drift.is_aligned };
+                Ok(Standing::Drifted { summary: drift.summary, change })
             }
         }
     }

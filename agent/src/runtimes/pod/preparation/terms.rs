@@ -65,7 +65,11 @@ impl Standing {
 
 pub enum Change {
     Modules(Installation),
-    Kubelet(Journal),
+    Kubelet {
+        change: Journal,
+        /// SPDK can do with the kubelet as it is.
+        is_optional: bool,
+    },
     /// An earlier agent's change of the kubelet.
     Unfinished(Journal),
     Boot(BootChange),
@@ -75,14 +79,20 @@ pub enum Change {
 impl Change {
     /// Whether a start goes on if it fails.
     pub(super) fn is_optional(&self) -> bool {
-        matches!(self, Self::Boot(_) | Self::Modules(Installation { is_optional: true, .. }))
+        match self {
+            Self::Modules(Installation { is_optional, .. }) | Self::Kubelet { is_optional, .. } => {
+                *is_optional
+            }
+            Self::Boot(_) => true,
+            Self::Unfinished(_) | Self::Pool(_) => false,
+        }
     }
 
     /// What it does, after "the next start".
     pub fn describe(&self) -> String {
         match self {
             Self::Modules(installation) => format!("installs {}", installation.package),
-            Self::Kubelet(_) => "changes the kubelet's config, and restarts the kubelet".into(),
+            Self::Kubelet { .. } => "changes the kubelet's config, and restarts the kubelet".into(),
             Self::Unfinished(_) => "keeps that change if the kubelet is well, or undoes it".into(),
             Self::Boot(_) => "sets the kernel's arguments for the next boot".into(),
             Self::Pool(_) => "waits until OpenShift has it right, which may reboot the node".into(),

@@ -74,7 +74,7 @@ impl Work {
         let operator = Operator::new(host, &self.surveyor, settings.kubelet_timeout);
         match change {
             Change::Modules(installation) => installation.apply(&host.host).await.map(|()| false),
-            Change::Kubelet(change) => operator.await?.apply(change).await.map(|()| true),
+            Change::Kubelet { change, .. } => operator.await?.apply(change).await.map(|()| true),
             Change::Unfinished(change) => operator.await?.resume(change).await,
             Change::Boot(change) => change.apply(&host.host).await.map(|()| false),
             Change::Pool(pool) => {

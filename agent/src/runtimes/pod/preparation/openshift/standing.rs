@@ -28,14 +28,14 @@ impl Seen {
 
 impl Pool {
     pub async fn observe(self) -> Result<Standing, Obstacle> {
+        let can_do = self.seen.works() || matches!(self.goal, Goal::Isolation(_));
         let view = match self.read().await {
             Ok(view) => view,
-            Err(failure) => return Standing::despite(unreadable(failure), self.seen.works()),
+            Err(failure) => return Standing::despite(unreadable(failure), can_do),
         };
         if matches!(self.seen, Seen::Right) && !self.is_in_charge(&view) {
             return Ok(Standing::Right("the host is right without a pool of the agent's".into()));
         }
-        let can_do = self.seen.works() || matches!(self.goal, Goal::Isolation(_));
         let write = match self.plan(&view) {
             Ok(mut writes) => writes.pop(),
             Err(obstacle) => return Standing::despite(obstacle, can_do),
