@@ -14,13 +14,11 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../manifests/chart");
 const CONTROLLER: &str = "app.kubernetes.io/component=controller";
 const PROBE_SECONDS: u32 = 120;
 
-pub fn an_older_chart_of_simplyblock_starts_an_instance(worker: &mut Worker) {
+pub fn an_older_chart_of_simplyblock_gets_ready(worker: &mut Worker) {
     remove(worker, "operator.yaml");
     worker.apply("older-chart.yaml");
     worker.await_ready(STORAGE_NODE, "");
     assert_eq!(slot()["max_lvol"], 20);
-    instance::add(worker);
-    instance::shut_down(worker);
 }
 
 pub fn our_own_chart_claims_drives_and_runs_its_controller(worker: &mut Worker) {

@@ -40,7 +40,7 @@ pub fn the_node_api_refuses_them(worker: &mut Worker) {
 }
 
 /// Back under the operator, beside a running instance, so that `configure` has nothing to plan.
-pub fn without_its_helper_pod_the_agent_changes_no_drive(worker: &mut Worker) {
+pub fn without_a_view_of_the_host_the_agent_changes_no_drive(worker: &mut Worker) {
     let uninstall = ["uninstall", "trial", "--namespace", NAMESPACE];
     patiently(worker.cluster.command("helm").args(uninstall)).success();
     worker.await_none("app.kubernetes.io/component=agent");
@@ -50,6 +50,6 @@ pub fn without_its_helper_pod_the_agent_changes_no_drive(worker: &mut Worker) {
 
     assert_eq!(get("check").results(), true);
     let written = worker.drives.written.clone();
-    bind("spdk", &written).assert_failed(500, "cannot tell");
+    bind("spdk", &written).assert_failed(500, "it is not in view");
     assert_eq!(worker.driver(&written), "nvme");
 }

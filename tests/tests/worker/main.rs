@@ -12,6 +12,7 @@ mod kubelet;
 mod network;
 mod node_api;
 mod operator;
+mod packages;
 mod pods;
 mod root_disk;
 mod worker;
@@ -31,11 +32,13 @@ const SCENARIOS: &[Scenario<fn(&mut Worker)>] = scenarios![
     kubelet::the_instance_has_cpus_of_its_own,
     operator::a_roll_out_cuts_no_call,
     operator::doctor_works_in_the_pod,
-    operator::the_agent_stays_small_and_leaves_no_helper,
+    operator::the_agent_stays_small_and_leaves_no_host_view_pod,
     operator::a_kill_frees_the_drives,
-    charts::an_older_chart_of_simplyblock_starts_an_instance,
+    charts::an_older_chart_of_simplyblock_gets_ready,
+    packages::a_failed_installation_is_quoted,
+    packages::an_instance_starts_after_the_installation,
     charts::our_own_chart_claims_drives_and_runs_its_controller,
-    guards::without_its_helper_pod_the_agent_changes_no_drive,
+    guards::without_a_view_of_the_host_the_agent_changes_no_drive,
 ];
 
 fn main() -> ExitCode {

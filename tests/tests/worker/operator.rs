@@ -14,7 +14,7 @@ use crate::pods::{STORAGE_NODE, assert_nothing_failed};
 use crate::worker::{NODE, Worker};
 
 pub const AGENT_CONTAINER: &str = "s-node-api-container";
-const HELPERS: &str = "app.kubernetes.io/component=host-view";
+const HOST_VIEW_PODS: &str = "app.kubernetes.io/component=host-view";
 const HUGEPAGES: &str = "cat /proc/sys/vm/nr_hugepages";
 
 pub fn the_daemonset_gets_ready_on_an_unprepared_host(worker: &mut Worker) {
@@ -88,8 +88,8 @@ pub fn doctor_works_in_the_pod(worker: &mut Worker) {
     assert_eq!(find(&report["findings"], "summary", offer)["level"], "warning");
 }
 
-pub fn the_agent_stays_small_and_leaves_no_helper(worker: &mut Worker) {
-    worker.await_none(HELPERS);
+pub fn the_agent_stays_small_and_leaves_no_host_view_pod(worker: &mut Worker) {
+    worker.await_none(HOST_VIEW_PODS);
     let agent = worker.process(STORAGE_NODE, AGENT_CONTAINER);
     let status = worker.guest.output(&format!("cat {agent}/status"));
     assert!(status.starts_with("Name:\tspdk-agent"), "{status}");
