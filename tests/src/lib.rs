@@ -38,4 +38,4 @@ pub use scripted::{Incoming, ScriptedSpdk};
 pub use spdk::{Spdk, SpdkConnection, hold_spdks_lock};
 pub use suite::{Scenario, Suite};
 pub use tools::{agent_binary, release_binary, tool};
-pub use wait::{PATIENCE, eventually, wait_for};
+pub use wait::{PATIENCE, eventually, wait_for, wait_within};

@@ -13,14 +13,25 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Polls until `probe` finds `what`, and returns it.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    wait_within(PATIENCE, POLL_INTERVAL, what, probe)
+}
+
+/// Like [`wait_for`], for what is slow to happen or costly to ask about.
+#[track_caller]
+pub fn wait_within<T>(
+    patience: Duration,
+    interval: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Option<T>,
+) -> T {
+    let deadline = Instant::now() + patience;
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} in vain for: {what}");
-        sleep(POLL_INTERVAL);
+        assert!(Instant::now() < deadline, "waited {patience:?} in vain for: {what}");
+        sleep(interval);
     }
 }
 

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{Cluster, paths};
 use spdk_agent_tests::image::Image;
 use spdk_agent_tests::qemu::{Disk, Guest, Kernel, Machine};
-use spdk_agent_tests::{Finished, Process, Sandbox};
+use spdk_agent_tests::{Finished, Process, Sandbox, wait_within};
 
 use crate::{network, root_disk};
 
@@ -140,15 +140,8 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// Polls until `probe` finds `what`, and returns it.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} in vain for: {what}");
-        thread::sleep(Duration::from_millis(500));
-    }
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    wait_within(PATIENCE, Duration::from_millis(500), what, probe)
 }
 
 /// Runs `command` to its end, for longer than the harness would wait.
