@@ -18,7 +18,7 @@ render() {
     printf '%s\n%s\n' "$banner" "$text" >"$output/$name"
 }
 
-defaults=(rbac admission-policy services daemonset)
+defaults=(crds rbac admission-policy services daemonset)
 for name in "${defaults[@]}"; do
     render "$name"
 done

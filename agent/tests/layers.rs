@@ -24,7 +24,7 @@ const CRATE: Floors = &[
 const GROUPS: &[(&str, Floors)] = &[
     ("runtimes", &[&["pod"]]),
     ("api", &[&["node", "ops", "proxy"]]),
-    ("k8s", &[&["publish"], &["resources"], &["client"]]),
+    ("k8s", &[&["publish"], &["kinds", "resources"], &["client"]]),
     ("host", &[&["slots"], &["capabilities", "drives"], &["prepare"]]),
     (
         "base",

@@ -153,6 +153,9 @@ tls:
 services:
   create: true
 
+# Leave the CRDs of StorageAgent and PodRemediator to somebody else. Uninstalling keeps them.
+skipCrds: false
+
 # Confines each agent to its own Node. Without it, an agent could change any Node.
 admissionPolicy:
   create: true

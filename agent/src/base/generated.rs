@@ -1,9 +1,9 @@
-//! Keeps the generated files in docs/ equal to what the code says.
+//! Keeps the generated files equal to what the code says.
 
 pub const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
 pub const UPDATE: &str = "UPDATE_DOCS=1 cargo test --workspace --bins generated";
 
-/// Fails unless the file `name` holds `current`. With `UPDATE_DOCS` set, it writes the file instead.
+/// Fails unless the file `name`, seen from docs/, holds `current`. With `UPDATE_DOCS` set, it writes the file instead.
 pub fn assert_current(name: &str, current: &str) {
     let path = format!("{DOCS}/{name}");
     if std::env::var_os("UPDATE_DOCS").is_some() {

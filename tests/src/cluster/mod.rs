@@ -37,8 +37,8 @@ pub const NODE_API_SERVICE: &str = "simplyblock-storage-node-api";
 pub const AGENT_ACCOUNT: &str = "spdk-agent";
 
 /// What [`Cluster::start`] applies, from `manifests/`.
-const MANIFESTS: [&str; 4] =
-    ["rbac.yaml", "spdk-pods.yaml", "admission-policy.yaml", "services.yaml"];
+const MANIFESTS: [&str; 5] =
+    ["crds.yaml", "rbac.yaml", "spdk-pods.yaml", "admission-policy.yaml", "services.yaml"];
 
 /// Like [`wait_for`], with longer pauses: each look costs the API server a TLS handshake.
 #[track_caller]

@@ -39,6 +39,11 @@ impl Failure {
         Self::new(format!("the API server did not answer within {waited:?}"))
     }
 
+    /// Whether the API server is away or in trouble, so that asking again soon only adds to it.
+    pub fn is_overload(&self) -> bool {
+        self.code.is_none_or(|code| code == 429 || code >= 500)
+    }
+
     fn refusal(status: &Status) -> Self {
         Self { code: Some(status.code), message: format!("{} ({})", status.message, status.code) }
     }

@@ -95,6 +95,10 @@ pub async fn run_reconciler<K: Reconciler>(mut reconciler: K, context: &Context<
                 sleep(SETTLE).await;
                 continue;
             }
+            Err(failure) if failure.is_overload() => {
+                sleep(retry.failed(&what, failure)).await;
+                continue;
+            }
             Err(failure) => {
                 sleep(SETTLE).await;
                 retry.failed(&what, failure)
