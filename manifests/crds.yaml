@@ -173,3 +173,224 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: storageagents.node-agent.storage.simplyblock.io
+spec:
+  group: node-agent.storage.simplyblock.io
+  names:
+    kind: StorageAgent
+    plural: storageagents
+    singular: storageagent
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.agent.version
+      name: Version
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Reachable")].status
+      name: Reachable
+      type: string
+    - jsonPath: .status.agent.slots
+      name: Slots
+      type: integer
+    - jsonPath: .status.agent.instancesUp
+      name: Instances Up
+      type: string
+    - jsonPath: .status.agent.drivesPresent
+      name: Drives
+      type: string
+    - jsonPath: .status.agent.capableOf
+      name: Capabilities
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The agent of one storage worker. It is named after its Node, and goes with that.
+        properties:
+          spec:
+            description: Which worker this is. Its agent writes it.
+            properties:
+              nodeName:
+                description: The Node's name.
+                type: string
+              opsAddress:
+                description: The ops port, such as 198.51.100.11:9422.
+                nullable: true
+                type: string
+            required:
+            - nodeName
+            type: object
+          status:
+            description: Each writer has a part of its own.
+            nullable: true
+            properties:
+              agent:
+                description: What the agent last said. It goes stale while the agent is not reachable.
+                nullable: true
+                properties:
+                  capabilities:
+                    default: []
+                    description: The verdict of each probe.
+                    items:
+                      properties:
+                        capable:
+                          description: Absent if the host could not be read.
+                          nullable: true
+                          type: boolean
+                        evidence:
+                          description: What the verdict rests on.
+                          type: string
+                        name:
+                          description: As in the Node's label.
+                          type: string
+                      required:
+                      - evidence
+                      - name
+                      type: object
+                    type: array
+                  capableOf:
+                    default: ""
+                    description: The capabilities that the host has, with commas between them.
+                    type: string
+                  configOwner:
+                    description: Who planned the slots.
+                    nullable: true
+                    type: string
+                  drivesPresent:
+                    description: How many of the slots' drives are present, such as 3/4.
+                    nullable: true
+                    type: string
+                  hostNqn:
+                    description: The NQN that the host gives NVMe-oF targets.
+                    nullable: true
+                    type: string
+                  instances:
+                    default: []
+                    description: The SPDK instances.
+                    items:
+                      properties:
+                        attempts:
+                          description: >-
+                            Failed attempts in a row to reach SPDK. The count stops at 4; the attempts go
+                            on.
+                          format: int32
+                          type: integer
+                        cluster:
+                          description: The start of its cluster's id. A static instance has none.
+                          nullable: true
+                          type: string
+                        link:
+                          description: "The agent's own connection to SPDK: connecting, connected, stalled, retrying or failed."
+                          type: string
+                        port:
+                          description: Its RPC port.
+                          format: int32
+                          type: integer
+                        state:
+                          description: stopped, starting, up or crashed.
+                          type: string
+                      required:
+                      - attempts
+                      - link
+                      - port
+                      - state
+                      type: object
+                    type: array
+                  instancesUp:
+                    default: ""
+                    description: How many of the instances are up, such as 1/2.
+                    type: string
+                  slots:
+                    description: The slots in the valid config.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  version:
+                    default: ""
+                    description: The agent's version.
+                    type: string
+                type: object
+              conditions:
+                description: Reachable, by the controller.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    reason:
+                      description: Why, as one word in CamelCase.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              connection:
+                description: How the controller's attempts to reach the agent stand.
+                nullable: true
+                properties:
+                  attempts:
+                    description: Failed attempts at the agent's health port.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  lastError:
+                    description: Why the latest attempt failed.
+                    nullable: true
+                    type: string
+                  nextAttemptTime:
+                    description: When the next attempt is due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  state:
+                    description: Retrying once the agent's Lease has expired, and Failed after three attempts.
+                    enum:
+                    - Connected
+                    - Retrying
+                    - Failed
+                    type: string
+                required:
+                - state
+                type: object
+            type: object
+        required:
+        - spec
+        title: StorageAgent
+        type: object
+        x-kubernetes-validations:
+        - message: spec.nodeName must be the object's name, and cannot be changed
+          rule: self.spec.nodeName == self.metadata.name
+    served: true
+    storage: true
+    subresources:
+      status: {}

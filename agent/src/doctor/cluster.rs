@@ -68,7 +68,14 @@ fn or_unknown(check: Check, findings: Result<Vec<Finding>, Failure>) -> Vec<Find
 
 /// simplyblock's account has to do for SPDK's pods. The rest is an offer.
 async fn hosted_rights(worker: &Worker) -> Result<Vec<Finding>, Failure> {
-    let offers = [rights::LABELS, rights::CONDITIONS, rights::DNS, rights::LEASE, rights::EVENTS];
+    let offers = [
+        rights::LABELS,
+        rights::CONDITIONS,
+        rights::DNS,
+        rights::LEASE,
+        rights::STORAGE_AGENT,
+        rights::EVENTS,
+    ];
     let offers = offers.map(|part| (part, Level::Warning, EXTRA_ROLE));
     let needed = (rights::PODS, Level::Failure, "restore simplyblock's own role");
     let mut findings = Vec::new();
@@ -92,10 +99,15 @@ async fn own_rights(worker: &Worker, probe_only: bool) -> Result<Vec<Finding>, F
     for part in needed {
         lacking.extend(part.lacking(worker).await?);
     }
-    Ok(vec![match lacking.as_slice() {
-        [] => PERMISSIONS.ok("the service account may publish this worker"),
-        lacking => PERMISSIONS
-            .failure(format!("the service account may not {}", lacking.join(", ")), APPLY_RBAC),
+    // The worker does its job without a StorageAgent.
+    let level = if lacking.is_empty() { Level::Warning } else { Level::Failure };
+    if !probe_only {
+        lacking.extend(rights::STORAGE_AGENT.lacking(worker).await?);
+    }
+    let summary = format!("the service account may not {}", lacking.join(", "));
+    Ok(vec![match lacking.is_empty() {
+        true => PERMISSIONS.ok("the service account may publish this worker"),
+        false => PERMISSIONS.at(level, summary, APPLY_RBAC),
     }])
 }
 

@@ -33,12 +33,14 @@ pub struct InstanceSpec {
     pub hold: bool,
     /// Whether a proxy beside SPDK has its port, so that we only watch it.
     pub has_sidecar: bool,
+    /// The start of the id of the cluster that started it. A static instance has none.
+    pub cluster: Option<String>,
 }
 
 impl InstanceSpec {
     /// One whose port we serve.
     pub fn new(address: SocketAddr, socket: PathBuf, credentials: Credentials, hold: bool) -> Self {
-        Self { address, socket, credentials, hold, has_sidecar: false }
+        Self { address, socket, credentials, hold, has_sidecar: false, cluster: None }
     }
 }
 

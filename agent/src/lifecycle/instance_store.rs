@@ -94,6 +94,7 @@ impl InstanceStore {
             credentials: Credentials::new(&launch.username, &launch.password.0),
             hold: false,
             has_sidecar: launch.has_sidecar,
+            cluster: Some(launch.cluster.clone()),
         };
         if let Some(earlier) = managed.remove(&port) {
             earlier.supervisor.remove();

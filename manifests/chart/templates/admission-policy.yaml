@@ -270,6 +270,62 @@ spec:
   policyName: spdk-agent-lease
   validationActions: [Deny]
 ---
+# An agent has one StorageAgent, named after its Node. The rest of its status is the controller's.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: spdk-agent-storageagent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [node-agent.storage.simplyblock.io]
+        apiVersions: ["*"]
+        resources: [storageagents, storageagents/status]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username.matches('^system:serviceaccount:{{ .Release.Namespace }}:spdk-agent(-probe)?$')
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    - name: status
+      expression: "object == null ? {} : dyn(object).?status.orValue({})"
+    - name: oldStatus
+      expression: "oldObject == null ? {} : dyn(oldObject).?status.orValue({})"
+  validations:
+    - message: a probe-only agent has no StorageAgent
+      reason: Forbidden
+      expression: "!request.userInfo.username.endsWith('-probe')"
+    - message: an agent may change only its own Node's StorageAgent
+      reason: Forbidden
+      expression: oldObject == null || oldObject.metadata.name == variables.node
+    - message: an agent's StorageAgent must be named after its Node, and be owned by it
+      reason: Forbidden
+      expression: >-
+        object == null || (object.metadata.name == variables.node &&
+          object.metadata.?ownerReferences.orValue([]).map(o, o.kind + '/' + o.name) == ['Node/' + variables.node])
+    - message: an agent's StorageAgent must go with its Node, so its owner is a v1 Node and it adds no finalizer
+      reason: Forbidden
+      expression: >-
+        object == null || (object.metadata.?ownerReferences.orValue([]).all(o, o.apiVersion == 'v1') &&
+          (oldObject == null ? size(object.metadata.?finalizers.orValue([])) == 0 :
+            object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])))
+    - message: an agent may change only status.agent in its StorageAgent's status
+      reason: Forbidden
+      expression: >-
+        object == null || (variables.status.all(k, k == 'agent' ||
+          (k in variables.oldStatus && variables.oldStatus[k] == variables.status[k])) &&
+          variables.oldStatus.all(k, k == 'agent' || k in variables.status))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: spdk-agent-storageagent
+spec:
+  policyName: spdk-agent-storageagent
+  validationActions: [Deny]
+---
 # An agent speaks only of its Node, and only in its own name.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

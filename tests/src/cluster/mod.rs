@@ -9,6 +9,7 @@ mod control_plane;
 mod dns;
 mod hosted;
 pub mod paths;
+mod storage_agents;
 mod worker;
 
 use std::path::{Path, PathBuf};

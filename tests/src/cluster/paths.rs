@@ -12,5 +12,8 @@ pub const SERVICES: &str = "/api/v1/namespaces/simplyblock/services";
 pub const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/simplyblock/endpointslices";
 /// The Leases in our namespace.
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/simplyblock/leases";
+/// The StorageAgents in our namespace.
+pub const STORAGE_AGENTS: &str =
+    "/apis/node-agent.storage.simplyblock.io/v1alpha1/namespaces/simplyblock/storageagents";
 /// CustomResourceDefinitions.
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

@@ -120,6 +120,11 @@ impl Worker<'_> {
         format!("{}/{}", paths::LEASES, self.name)
     }
 
+    /// The path of its StorageAgent.
+    pub fn storage_agent_path(&self) -> String {
+        format!("{}/{}", paths::STORAGE_AGENTS, self.name)
+    }
+
     /// The requests made with its token so far.
     pub fn requests(&self) -> Vec<Audited> {
         self.cluster.requests().into_iter().filter(|request| request.node == self.name).collect()

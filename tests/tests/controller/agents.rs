@@ -34,6 +34,7 @@ pub fn publish(cluster: &Cluster, worker: &Worker, launch: &Launch) {
     let _agent = launch.clone().spawn();
     await_object(cluster, &worker.lease_path(), |_| true);
     await_object(cluster, &slice_path(worker), |_| true);
+    await_object(cluster, &worker.storage_agent_path(), |it| it["status"]["agent"].is_object());
 }
 
 /// Spares the test the Lease's 40 s.
@@ -90,6 +91,7 @@ pub fn an_unreachable_worker_keeps_its_record_while_it_is_meant_for_storage(clus
     expire(cluster, &worker);
     until("the Lease is deleted", || cluster.admin.get(&worker.lease_path()).is_none());
     assert_eq!(cluster.admin.get(&slice_path(&worker)), None);
+    assert_eq!(cluster.admin.get(&worker.storage_agent_path()), None);
     await_node_event(cluster, &worker, "AgentRecordDeleted");
     publish(cluster, &worker, &launch);
 }

@@ -15,6 +15,7 @@ mod rig;
 mod settings;
 mod stage;
 mod stops;
+mod storage_agents;
 mod triggers;
 mod unreachable;
 
@@ -55,10 +56,18 @@ const IN_TURN: &[Scenario<fn(&Cluster)>] = scenarios![
     triggers::a_change_of_readiness_starts_a_scan_and_a_heartbeat_does_not,
     retirement::an_empty_selector_keeps_every_record,
     retirement::records_outlast_a_failed_read_and_go_in_spite_of_a_kill,
+    retirement::a_storage_agent_that_changes_before_its_delete_is_judged_again,
+    storage_agents::the_retries_show_until_the_agent_is_back,
+    storage_agents::neither_rest_nor_a_restart_costs_a_write,
+    storage_agents::a_lagging_watch_shows_no_trouble,
+    storage_agents::stuck_status_writes_delay_no_verdict,
+    storage_agents::news_does_not_cut_a_backoff_short,
     interruptions::a_restart_spends_no_attempt,
     interruptions::a_kill_at_any_step_is_resumed,
     interruptions::a_change_just_before_a_delete_stops_it,
     interruptions::of_two_controllers_one_acts,
+    // Last, since it leaves the cluster without StorageAgents.
+    retirement::records_go_without_the_crd_and_its_rights,
 ];
 
 fn main() -> ExitCode {

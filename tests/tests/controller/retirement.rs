@@ -1,7 +1,7 @@
 //! Deleting a worker's records: never in doubt, and to the end in spite of a kill.
 
-use serde_json::Value;
-use spdk_agent_tests::cluster::{Cluster, Worker};
+use serde_json::{Value, json};
+use spdk_agent_tests::cluster::{Cluster, Worker, paths};
 
 use crate::agents::*;
 use crate::relay::Relay;
@@ -16,16 +16,17 @@ fn departed_worker<'a>(cluster: &'a Cluster, name: &str) -> Worker<'a> {
     worker
 }
 
-/// Whether it has its slice, and whether it has its Lease.
-fn records(cluster: &Cluster, worker: &Worker) -> [bool; 2] {
-    [slice_path(worker), worker.lease_path()].map(|path| cluster.admin.get(&path).is_some())
+/// Whether it has its slice, its StorageAgent and its Lease.
+fn records(cluster: &Cluster, worker: &Worker) -> [bool; 3] {
+    [slice_path(worker), worker.storage_agent_path(), worker.lease_path()]
+        .map(|path| cluster.admin.get(&path).is_some())
 }
 
 /// Waits until the controller has `explained` why it keeps the records, and checks that it does.
 #[track_caller]
 fn await_kept(cluster: &Cluster, worker: &Worker, explained: impl Fn() -> bool) {
-    until("the controller decides", || explained() || records(cluster, worker) != [true; 2]);
-    assert_eq!(records(cluster, worker), [true; 2]);
+    until("the controller decides", || explained() || records(cluster, worker) != [true; 3]);
+    assert_eq!(records(cluster, worker), [true; 3]);
 }
 
 pub fn an_empty_selector_keeps_every_record(cluster: &Cluster) {
@@ -50,8 +51,37 @@ pub fn records_outlast_a_failed_read_and_go_in_spite_of_a_kill(cluster: &Cluster
     relay.stop_refusing();
     let lost = trap.caught();
     drop((controller, lost));
-    assert_eq!(records(cluster, &worker), [false, true]);
+    assert_eq!(records(cluster, &worker), [false, false, true]);
 
     let _controller = Controller::spawn(cluster, &[]);
-    until("the Lease is deleted", || records(cluster, &worker) == [false; 2]);
+    until("the Lease is deleted", || records(cluster, &worker) == [false; 3]);
+}
+
+pub fn a_storage_agent_that_changes_before_its_delete_is_judged_again(cluster: &Cluster) {
+    let (worker, relay) = (departed_worker(cluster, "returning"), Relay::start(cluster));
+    let path = worker.storage_agent_path();
+    let trap = relay.trap(&format!("DELETE {path}?"));
+    let _controller = Controller::spawn(cluster, &[&relay.flag, LONG_LEASE]);
+    let delete = trap.caught();
+    set_label(cluster, &worker, json!("set-1"));
+    cluster.admin.patch(&format!("{path}/status"), json!({"status": {"agent": {"slots": 2}}}));
+    delete.release();
+    until("the controller decides", || {
+        !events(cluster, "default", &worker.name, "AgentRecordsKept").is_empty()
+            || !records(cluster, &worker)[2]
+    });
+    assert_eq!(records(cluster, &worker), [false, true, true]);
+}
+
+/// As after an upgrade of the image alone.
+pub fn records_go_without_the_crd_and_its_rights(cluster: &Cluster) {
+    let worker = departed_worker(cluster, "older");
+    cluster.withhold_storage_agents("spdk-agent-controller");
+    cluster.remove_storage_agent_crd();
+    let controller = Controller::spawn(cluster, &[]);
+    until("the Lease is deleted", || records(cluster, &worker) == [false; 3]);
+    controller.await_ready();
+    let log = controller.process.log();
+    assert!(log.contains("working without storageagents") && !log.contains("cannot watch stor"));
+    assert_eq!(cluster.admin.get(paths::STORAGE_AGENTS), None);
 }

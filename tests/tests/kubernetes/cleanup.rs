@@ -34,12 +34,13 @@ pub fn cleanup_removes_only_what_is_ours(cluster: &Cluster) {
     assert!(astray.code == Some(1) && astray.stderr.contains("namespace default"), "{astray:?}");
     assert_eq!(as_admin(&["--force", "--dry-run"]).success().lines().count(), 3);
     let plan = cleanup("leaves", &["--dry-run"]).success();
-    assert_eq!(plan.lines().count(), 6, "{plan}");
+    assert_eq!(plan.lines().count(), 7, "{plan}");
 
     assert_eq!(cleanup("leaves", &[]).success(), plan.replace("would remove", "removed"));
     cluster.await_addresses("leaves", PROXY_SERVICE, &[]);
     cluster.await_addresses("leaves", NODE_API_SERVICE, &[]);
     assert_eq!(cluster.admin.get(&worker.lease_path()), None);
+    assert_eq!(cluster.admin.get(&worker.storage_agent_path()), None);
     assert_eq!(worker.condition(DNS_UNPUBLISHED), Value::Null);
     assert_eq!(worker.condition("Ready")["status"], "True");
     assert_eq!(worker.node()["metadata"]["labels"], labels);

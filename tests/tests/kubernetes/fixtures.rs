@@ -54,6 +54,17 @@ pub fn await_settled(cluster: &Cluster, worker: &Worker) {
         worker.await_condition(condition, "False");
     }
     await_object(cluster, &worker.lease_path(), |_| true);
+    await_report(cluster, worker, |it| it["capableOf"] == "vdo" && it["slots"].is_u64());
+}
+
+/// Waits until `status.agent` of the worker's StorageAgent is right, and returns the whole object.
+#[track_caller]
+pub fn await_report(
+    cluster: &Cluster,
+    worker: &Worker,
+    is_right: impl Fn(&Value) -> bool,
+) -> Value {
+    await_object(cluster, &worker.storage_agent_path(), |it| is_right(&it["status"]["agent"]))
 }
 
 #[track_caller]

@@ -14,6 +14,7 @@ mod resources;
 mod restarts;
 mod settings;
 mod slices;
+mod storage_agents;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,8 @@ const SIDE_BY_SIDE: &[Scenario<fn(&Cluster)>] = scenarios![
     health::a_slow_spdk_is_no_trouble_in_a_handover_until_it_stalls,
     restarts::at_rest_only_the_lease_is_written,
     restarts::at_rest_without_the_node_api_no_pod_is_read,
+    storage_agents::the_table_shows_the_worker_and_a_lasting_crash_costs_no_write,
+    storage_agents::a_deleted_or_edited_one_is_put_back,
     slices::a_deleted_or_edited_slice_is_repaired,
     slices::the_record_follows_the_node,
     slices::each_address_family_has_its_slice,
@@ -46,11 +49,13 @@ const SIDE_BY_SIDE: &[Scenario<fn(&Cluster)>] = scenarios![
     permissions::a_token_reaches_only_its_own_records,
     permissions::like_names_keep_their_own_suffixed_records,
     permissions::a_token_reaches_only_its_own_lease_and_events,
+    permissions::a_token_reaches_only_its_own_part_of_its_own_storage_agent,
 ];
 
 /// These change the whole cluster.
 const IN_TURN: &[Scenario<fn(&Cluster)>] = scenarios![
     resources::ports_and_names_follow_whichever_version_is_stored,
+    storage_agents::a_missing_crd_or_right_is_no_error,
     outage::the_agent_serves_without_the_api_server_and_catches_up,
 ];
 

@@ -207,3 +207,53 @@ pub fn a_token_reaches_only_its_own_lease_and_events(cluster: &Cluster) {
         assert_denied(&api, "POST", paths::NODE_EVENTS, event, "only about its own Node");
     }
 }
+
+pub fn a_token_reaches_only_its_own_part_of_its_own_storage_agent(cluster: &Cluster) {
+    let (own, other, api) = pair(cluster, "report");
+    let (path, others) = (own.storage_agent_path(), other.storage_agent_path());
+    let (status, report) = (format!("{path}/status"), json!({"status": {"agent": {"slots": 9}}}));
+    let (address, not_its_own) = (json!({"spec": {"opsAddress": "a"}}), "only its own Node's");
+    assert_denied(&api, "PATCH", &others, address.clone(), not_its_own);
+    assert_denied(&api, "PATCH", &format!("{others}/status"), report.clone(), not_its_own);
+    assert_denied(&api, "DELETE", &others, Value::Null, not_its_own);
+    let unbound = api.with_token(&cluster.token(AGENT_ACCOUNT, None));
+    assert_denied(&unbound, "PATCH", &status, report.clone(), not_its_own);
+
+    let forge = |part: Value| {
+        assert_denied(&api, "PATCH", &status, json!({"status": part}), "only status.agent");
+    };
+    let reachable = |status: &str| {
+        json!([{
+            "type": "Reachable", "status": status, "reason": "Trial", "message": "a trial",
+            "lastTransitionTime": "2020-01-01T00:00:00Z",
+        }])
+    };
+    forge(json!({"connection": {"state": "Connected"}}));
+    let verdict = json!({"connection": {"state": "Failed"}, "conditions": reachable("False")});
+    cluster.admin.patch(&status, json!({"status": verdict}));
+    forge(json!({"connection": {"state": "Connected"}}));
+    forge(json!({"conditions": reachable("True")}));
+    forge(json!({"connection": null}));
+    forge(Value::Null);
+    api.patch(&status, report.clone());
+
+    let owners = api.patch(&path, address)["metadata"]["ownerReferences"].take();
+    let patch = json!({"metadata": {"ownerReferences": owners}});
+    assert_must_go_with_its_node(&api, "PATCH", &path, &patch);
+    let object = |name: &str, owners: &Value| {
+        json!({
+            "apiVersion": "node-agent.storage.simplyblock.io/v1alpha1", "kind": "StorageAgent",
+            "metadata": {"name": name, "ownerReferences": owners}, "spec": {"nodeName": name},
+        })
+    };
+    api.delete(&path);
+    for object in [object("spare", &owners), object(&own.name, &Value::Null)] {
+        assert_denied(&api, "POST", paths::STORAGE_AGENTS, object, "named after its Node, and be");
+    }
+
+    let probe = cluster.worker_as("report-probe", "spdk-agent-probe");
+    let (api, object) = (api.with_token(&probe.token), object(&probe.name, &Value::Null));
+    assert_denied(&api, "POST", paths::STORAGE_AGENTS, object, "cannot create");
+    assert_denied(&api, "GET", paths::STORAGE_AGENTS, Value::Null, "cannot list");
+    assert_denied(&api, "PATCH", &(probe.storage_agent_path() + "/status"), report, "cannot patch");
+}

@@ -56,6 +56,8 @@ pub fn no_restart_costs_a_look_up_or_a_write(cluster: &Cluster) {
         await_renewal(cluster, worker);
 
         let (node, node_writes) = (worker.node(), writes(worker, "nodes"));
+        await_report(cluster, worker, |it| it["instancesUp"] == "1/1");
+        let reports = writes(worker, "storageagents");
         for signal in [Signal::SIGTERM, Signal::SIGKILL].into_iter().cycle().take(RESTARTS) {
             agent.process.signal(signal);
             assert_eq!(agent.process.wait().success(), signal == Signal::SIGTERM);
@@ -63,11 +65,13 @@ pub fn no_restart_costs_a_look_up_or_a_write(cluster: &Cluster) {
             // Only an agent that has compared everything could have written something.
             eventually("the new agent has read all", || {
                 let metrics = agent.metrics();
-                metrics.values("spdk_agent_kubernetes_watch_up", &[]) == [1.0; 6]
+                metrics.values("spdk_agent_kubernetes_watch_up", &[]) == [1.0; 7]
                     && metrics.values("spdk_agent_dns_unpublished", &[]) == [0.0]
             });
         }
         assert_eq!((worker.node(), writes(worker, "nodes")), (node, node_writes));
+        await_renewal(cluster, worker);
+        assert_eq!(writes(worker, "storageagents"), reports);
         drop(running);
         assert!(resolver.join().unwrap() > 0);
     });

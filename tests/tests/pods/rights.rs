@@ -7,7 +7,8 @@ use spdk_agent_tests::cluster::{Cluster, NAMESPACE, PROXY_SERVICE, Worker, paths
 use spdk_agent_tests::fake_host::FakeHost;
 use spdk_agent_tests::{Sandbox, agent_binary, eventually, run};
 
-const PARTS: [&str; 4] = ["DNS records", "Events", "Node conditions", "heartbeats"];
+const PARTS: [&str; 5] =
+    ["DNS records", "Events", "Node conditions", "heartbeats", "StorageAgents"];
 
 /// The level and summary of each of doctor's findings of `check`.
 fn doctor(cluster: &Cluster, worker: &Worker, check: &str) -> Vec<String> {
@@ -35,7 +36,7 @@ pub fn a_missing_right_turns_one_part_off_until_the_chart_adds_it() {
     let asked = BTreeSet::from_iter(worker.requests().into_iter().map(|request| request.resource));
     assert_eq!(Vec::from_iter(asked), ["nodes", "pods", "selfsubjectaccessreviews"]);
     assert!(worker.requests().iter().all(|request| !request.uri.contains("/status")));
-    assert_eq!(PARTS.map(mentions), [1; 4]);
+    assert_eq!(PARTS.map(mentions), [1; 5]);
     assert!(!agent.process.log().contains("(403)"));
     assert_eq!(agent.metrics().values("spdk_agent_kubernetes_watch_up", &[]), [1.0]);
     let rights = doctor(&cluster, &worker, "permissions");
@@ -61,6 +62,7 @@ pub fn a_missing_right_turns_one_part_off_until_the_chart_adds_it() {
     cluster.await_addresses(&worker.name, PROXY_SERVICE, &[&worker.address]);
     worker.await_condition("StorageAgentDnsUnpublished", "False");
     poll("there is a Lease", || cluster.admin.get(&worker.lease_path()));
+    poll("there is a StorageAgent", || cluster.admin.get(&worker.storage_agent_path()));
     // The operator keeps the node API's record.
     assert_eq!(cluster.admin.list(paths::SLICES).len(), 1);
     assert!(!agent.process.log().contains("are off"));

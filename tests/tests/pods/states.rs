@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::cluster::{Cluster, poll};
 use spdk_agent_tests::http::Request;
 use spdk_agent_tests::kubelet::{Pace, StandIn};
 use spdk_agent_tests::{PASSWORD, Spdk, eventually};
@@ -40,6 +40,11 @@ pub fn an_instance_goes_through_every_state(cluster: &Cluster) {
     kubelet.set_pace(Pace::Run);
     assert!(early.receive().expect("the call goes through").result()["version"].is_string());
     agent.await_state("up");
+    poll("the StorageAgent shows it, with its cluster", || {
+        let object = cluster.admin.get(&rig.worker.storage_agent_path())?;
+        let shown = &object["status"]["agent"]["instances"][0];
+        (shown["state"] == "up" && shown["cluster"] == rig.cluster_id[..6]).then_some(())
+    });
 
     // The pod still says that it runs.
     kubelet.set_pace(Pace::Down);

@@ -10,13 +10,17 @@ use crate::k8s::client::connection::Connection;
 use crate::k8s::client::request::{Failure, REQUEST_TIMEOUT};
 use crate::k8s::resources::{self, StorageNode};
 
+pub fn is_selected(selector: &[Requirement], node: &impl ResourceExt) -> bool {
+    selector.iter().all(|requirement| requirement.matches(node.labels()))
+}
+
 /// Why the Node is still a storage worker, or `None` if it is not. A failed read is never the latter.
 pub async fn reason(
     connection: &Connection,
     selector: &[Requirement],
     node: &Node,
 ) -> Result<Option<&'static str>, Failure> {
-    if selector.iter().all(|requirement| requirement.matches(node.labels())) {
+    if is_selected(selector, node) {
         return Ok(Some("it matches --storage-selector"));
     }
     let (name, (sender, mut reads)) = (node.name_any(), mpsc::unbounded_channel());

@@ -1,31 +1,36 @@
 //! Watches the agents' Leases, for silence and for shared host NQNs.
+//!
+//! Watches put the little that we need into the [`Fleet`]. Each worker has a future of its own, which
+//! only its own news wakes. So a renewal costs the same in any cluster, and no agent waits for a pass.
 
+mod fleet;
+mod follow_up;
 mod health_port;
 mod membership;
+mod mirror;
 mod nqn;
 mod silence;
 mod steps;
 
-use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
-use kube::{Api, Resource, ResourceExt};
-use tokio::sync::watch::Sender;
-use tokio::time::{sleep, timeout};
 
-use self::steps::Agent;
+use self::fleet::{Facts, Fleet, NodeFacts};
+use self::mirror::{ControllersPart, Shown};
+use self::silence::Heartbeat;
 use super::Leadership;
 use super::keys::Requirement;
-use super::reporter::RepeatFilter;
 use crate::base::settings::{Setting, Settings, Sources};
 use crate::k8s::client::names;
-use crate::k8s::client::watch::{self, Watchable};
+use crate::k8s::client::request::Failure;
+use crate::k8s::client::watch::{self, Change};
 
 const RETRY_DELAY: Setting = Setting::value(
     "agent-retry-delay",
@@ -39,11 +44,6 @@ const STORAGE_SELECTOR: Setting = Setting::value(
     "The labels of a storage worker. An unreachable one keeps its DNS record while it has them",
 )
 .default("io.simplyblock.storagenodeset");
-
-/// So that a rack's worth of dead workers does not take a timeout each.
-const AGENTS_AT_ONCE: usize = 32;
-/// Gathers the renewals of a large cluster into fewer reconciles.
-const PASS_GAP: Duration = Duration::from_millis(100);
 
 pub struct AgentSettings {
     retry_delay: Duration,
@@ -59,105 +59,87 @@ impl Settings for AgentSettings {
     }
 }
 
-/// `None` is unknown.
-#[derive(Clone, Default)]
-struct View {
-    nodes: Option<Vec<Node>>,
-    leases: Option<Vec<Lease>>,
+/// What the futures of all workers share.
+struct Context<'a> {
+    leadership: &'a Leadership<'a>,
+    settings: &'a AgentSettings,
+    fleet: Fleet,
+    steps: follow_up::Lanes,
+    reports: mirror::Lanes,
 }
 
 pub(super) async fn run(leadership: &Leadership<'_>, settings: &AgentSettings) -> Infallible {
-    let view = Sender::new(View::default());
-    let mut views = view.subscribe();
-    let reconciles = async {
-        let mut known_agents = KnownAgents::default();
-        loop {
-            let mut rest = leadership.rescan_interval;
-            let current = views.borrow_and_update().clone();
-            if let View { nodes: Some(nodes), leases: Some(leases) } = current {
-                known_agents.report_nqns(leadership, &nodes, &leases).await;
-                rest = known_agents.reconcile(leadership, settings, &nodes, &leases).await;
-            }
-            let _ = timeout(rest, views.changed()).await;
-            sleep(PASS_GAP).await;
+    let (fleet, newcomers) = Fleet::new();
+    let (steps, reports) = Default::default();
+    let context = &Context { leadership, settings, fleet, steps, reports };
+    let workers = newcomers.for_each_concurrent(None, |member| async move {
+        tokio::select! {
+            () = follow_up::run(context, &member) => {}
+            never = mirror::run(context, &member) => match never {},
         }
-    };
-    let ours = format!("{}={}", names::LEASE_MANAGER_LABEL, names::MANAGER);
-    let (all, ours) = (Config::default(), Config::default().labels(&ours));
-    let (nodes, leases) = (leadership.connection.all(), leadership.connection.namespaced());
+    });
     tokio::select! {
-        never = follow(leadership, "nodes", nodes, all, |all| view.send_modify(|it| it.nodes = all)) => never,
-        never = follow(leadership, "leases", leases, ours, |all| view.send_modify(|it| it.leases = all)) => never,
-        never = reconciles => never,
+        never = context.follow_nodes() => never,
+        never = context.follow_leases() => never,
+        never = context.follow_storage_agents() => never,
+        never = nqn::report(leadership, &context.fleet) => never,
+        () = workers => std::future::pending().await,
     }
 }
 
-async fn follow<K: Watchable>(
-    leadership: &Leadership<'_>,
-    what: &'static str,
-    api: Api<K>,
-    selection: Config,
-    publish: impl Fn(Option<Vec<K>>),
-) -> Infallible {
-    watch::follow(what, api, selection, |read| {
-        let health = read.as_ref().map(drop);
-        leadership
-            .status
-            .set_health(what, health.map_err(|it| format!("cannot watch {what}: {it}")));
-        publish(read.ok());
-    })
-    .await
-}
-
-#[derive(Default)]
-struct KnownAgents {
-    /// By the uid of their Leases.
-    agents: HashMap<Option<String>, Agent>,
-    repeats: RepeatFilter,
-}
-
-impl KnownAgents {
-    /// Takes the steps that are due, and says when to come back.
-    async fn reconcile(
-        &mut self,
-        leadership: &Leadership<'_>,
-        settings: &AgentSettings,
-        nodes: &[Node],
-        leases: &[Lease],
-    ) -> Duration {
-        let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.name_any(), node)).collect();
-        let mut known = std::mem::take(&mut self.agents);
-        // The garbage collector sees to a Lease whose Node is gone.
-        let visits = leases.iter().filter_map(|lease| {
-            let node = *nodes.get(&lease.name_any())?;
-            let mut agent = known.remove(&lease.uid()).unwrap_or_default();
-            Some(
-                async move { (lease, agent.visit(leadership, settings, lease, node).await, agent) },
-            )
-        });
-        let visited: Vec<_> = stream::iter(visits).buffer_unordered(AGENTS_AT_ONCE).collect().await;
-
-        let (mut states, mut rest) = (BTreeMap::new(), leadership.rescan_interval);
-        for (lease, (state, due), agent) in visited {
-            states.insert(lease.name_any(), state);
-            rest = rest.min(due.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-            self.agents.insert(lease.uid(), agent);
-        }
-        leadership.status.post(|findings| findings.agents = states);
-        rest
+impl Context<'_> {
+    async fn follow_nodes(&self) -> Infallible {
+        // A Node's status is most of it, and is read afresh for the steps that need it.
+        let api = self.leadership.connection.all::<PartialObjectMeta<Node>>();
+        let project = |node: PartialObjectMeta<Node>| {
+            let facts = NodeFacts {
+                uid: node.uid(),
+                is_selected: membership::is_selected(&self.settings.storage_selector, &node),
+                nqn: nqn::of(&node, nqn::PLUGIN_ANNOTATION),
+            };
+            (node.name_any(), facts)
+        };
+        watch::follow_changes("nodes", api, Config::default(), project, |read| {
+            self.take_in("nodes", read, |facts, node| facts.node = node);
+        })
+        .await
     }
 
-    async fn report_nqns(&mut self, leadership: &Leadership<'_>, nodes: &[Node], leases: &[Lease]) {
-        let shared = nqn::shared(nodes, leases);
-        leadership.status.post(|findings| findings.shared_nqns.clone_from(&shared));
-        for (nqn, names) in &shared {
-            let note = nqn::note(nqn, names);
-            for node in nodes.iter().filter(|node| names.contains(&node.name_any())) {
-                if self.repeats.is_new(&node.object_ref(&()), &note) {
-                    leadership.reporter.announce(node.object_ref(&()), note.clone()).await;
-                }
-            }
-        }
-        self.repeats.end_pass();
+    async fn follow_leases(&self) -> Infallible {
+        let ours = format!("{}={}", names::LEASE_MANAGER_LABEL, names::MANAGER);
+        let (api, ours) =
+            (self.leadership.connection.namespaced(), Config::default().labels(&ours));
+        let project = |lease: Lease| {
+            let nqn = nqn::of(&lease, names::HOST_NQN_ANNOTATION);
+            (lease.name_any(), (Heartbeat::of(&lease), nqn))
+        };
+        watch::follow_changes("leases", api, ours, project, |read| {
+            self.take_in("leases", read, Facts::set_lease);
+        })
+        .await
+    }
+
+    /// They only show what we find, so neither the steps nor our readiness depend on them.
+    async fn follow_storage_agents(&self) -> Infallible {
+        let api = self.leadership.connection.namespaced::<ControllersPart>();
+        let project = |object: ControllersPart| (object.name_any(), Shown::of(object));
+        watch::follow_optional("storageagents", api, Config::default(), project, |read| {
+            let change = read.unwrap_or_else(|_| Change::Listed(Default::default()));
+            self.fleet.apply(change, |facts, shown| facts.shown = shown);
+        })
+        .await
+    }
+
+    /// Takes in the news of one of the watches that the steps depend on.
+    fn take_in<T>(
+        &self,
+        what: &'static str,
+        read: Result<Change<String, T>, &Failure>,
+        set: impl Fn(&mut Facts, Option<T>),
+    ) {
+        let health = read.map(|change| self.fleet.apply(change, set));
+        self.fleet.set_watch(what, health.is_ok());
+        let health = health.map_err(|failure| format!("cannot watch {what}: {failure}"));
+        self.leadership.status.set_health(what, health);
     }
 }

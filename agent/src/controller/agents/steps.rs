@@ -1,7 +1,5 @@
 //! Carries out the steps for one agent.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -10,10 +8,11 @@ use kube::api::Patch;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::silence::{self, ATTEMPTS_ANNOTATION, Attempts, Heard, MAX_ATTEMPTS, Step, later};
-use super::{AgentSettings, health_port, membership};
+use super::fleet::Member;
+use super::silence::{ATTEMPTS_ANNOTATION, Attempts, Heartbeat, MAX_ATTEMPTS, Step};
+use super::{Context, health_port, membership};
 use crate::controller::Leadership;
-use crate::k8s::client::request::{Failure, Retry, patch_params, send};
+use crate::k8s::client::request::{Failure, patch_params, send};
 use crate::k8s::client::{Worker, names};
 use crate::k8s::publish::cleanup::{self, Published};
 use crate::k8s::publish::conditions;
@@ -21,70 +20,23 @@ use crate::k8s::publish::events::Note;
 
 const UNREACHABLE: &str = "AgentUnreachable";
 
-/// What we remember of an agent. Losing it costs no attempt.
+/// What we remember of the steps for an agent. Losing it costs no attempt.
 #[derive(Default)]
-pub struct Agent {
-    heard: Option<Heard>,
-    /// Until when there is nothing to do, unless what we saw changes.
-    resting: Option<(Seen, Timestamp)>,
+pub struct Steps {
     /// What we last said of this silence.
     said: Option<Note>,
-    retry: Retry,
 }
 
-/// The Lease's version and the Node's labels. With its conditions too, we would race a live agent.
-type Seen = (Option<String>, BTreeMap<String, String>);
-
-impl Agent {
-    /// Returns the agent's state, and when the next visit is due.
-    pub(super) async fn visit(
-        &mut self,
-        leadership: &Leadership<'_>,
-        settings: &AgentSettings,
-        lease: &Lease,
-        node: &Node,
-    ) -> (&'static str, Timestamp) {
-        let step = self.decide(settings, lease);
-        let current = (lease.resource_version(), node.labels().clone());
-        let due = match (step, &self.resting) {
-            (Step::Alive(due) | Step::Wait(due), _) => due,
-            (_, Some((seen, due))) if *seen == current && Timestamp::now() < *due => *due,
-            _ => {
-                let what = format!("follow up the agent on {}", node.name_any());
-                let rest = match self.act(leadership, settings, &node.name_any()).await {
-                    Ok(()) => {
-                        self.retry.succeeded(&what);
-                        leadership.rescan_interval
-                    }
-                    Err(failure) => self.retry.failed(&what, failure),
-                };
-                let due = later(Timestamp::now(), rest);
-                self.resting = Some((current, due));
-                due
-            }
-        };
-        (step.state(), due)
-    }
-
-    fn decide(&mut self, settings: &AgentSettings, lease: &Lease) -> Step {
-        let now = Timestamp::now();
-        let heard = *self.heard.insert(Heard::update(self.heard, lease, now));
-        Step::decide(lease, heard, settings.retry_delay, now)
-    }
-
+impl Steps {
     /// Decides again on fresh reads, since a watch may lag, and takes that step.
-    async fn act(
-        &mut self,
-        leadership: &Leadership<'_>,
-        settings: &AgentSettings,
-        name: &str,
-    ) -> Result<(), Failure> {
+    pub async fn take(&mut self, context: &Context<'_>, member: &Member) -> Result<(), Failure> {
+        let (Context { leadership, settings, .. }, name) = (context, &member.name);
         let node = send(leadership.connection.all::<Node>().get_opt(name)).await?;
         let lease = send(leadership.connection.namespaced::<Lease>().get_opt(name)).await?;
         let (Some(node), Some(lease)) = (node, lease) else { return Ok(()) };
-        let after =
-            |failed| Attempts::after(failed, &lease, settings.retry_delay, Timestamp::now());
-        match self.decide(settings, &lease) {
+        let (heartbeat, delay) = (Heartbeat::of(&lease), settings.retry_delay);
+        let after = |failed| Attempts::after(failed, &heartbeat, delay, Timestamp::now());
+        match Step::decide(&heartbeat, member.hear(&heartbeat), delay, Timestamp::now()) {
             Step::Alive(_) | Step::Wait(_) => {}
             Step::Forget => {
                 record(leadership, &lease, None).await?;
@@ -96,24 +48,24 @@ impl Agent {
             }
             Step::Try { failed } => match health_port::check(&lease, &node).await {
                 Ok(()) => {
-                    self.heard.iter_mut().for_each(|heard| heard.answered(Timestamp::now()));
+                    member.note_answer();
                     record(leadership, &lease, None).await?;
                     let message = format!(
                         "the agent on {name} answers, but has not renewed its Lease {}",
-                        since(&lease)
+                        heartbeat.since()
                     );
                     self.say(leadership, &node, Note::warning("AgentLeaseStale", message)).await;
                 }
                 Err(error) => {
-                    let attempt = failed + 1;
-                    record(leadership, &lease, Some(after(attempt))).await?;
+                    let (attempt, error) = (failed + 1, format!("{error:#}"));
+                    record(leadership, &lease, Some(after(attempt).with_error(&error))).await?;
                     tracing::warn!(
-                        "attempt {attempt} of {MAX_ATTEMPTS} at the agent on {name} failed: {error:#}"
+                        "attempt {attempt} of {MAX_ATTEMPTS} at the agent on {name} failed: {error}"
                     );
                 }
             },
             Step::GiveUp => {
-                declare_unreachable(leadership, &lease, &node).await?;
+                declare_unreachable(leadership, &heartbeat, &node).await?;
                 match membership::reason(leadership.connection, &settings.storage_selector, &node)
                     .await?
                 {
@@ -121,7 +73,7 @@ impl Agent {
                     Some(reason) => {
                         let message = format!(
                             "{name} keeps its DNS record, though its agent has been silent {}: {reason}",
-                            since(&lease)
+                            heartbeat.since()
                         );
                         self.say(leadership, &node, Note::normal("AgentRecordsKept", message))
                             .await;
@@ -137,10 +89,6 @@ impl Agent {
             leadership.reporter.announce(node.object_ref(&()), note).await;
         }
     }
-}
-
-fn since(lease: &Lease) -> String {
-    silence::renewed(lease).map_or("from the start".into(), |time| format!("since {time:.0}"))
 }
 
 /// It fails if the Lease has changed since it was read, as a renewal changes it.
@@ -159,13 +107,13 @@ async fn record(
 
 async fn declare_unreachable(
     leadership: &Leadership<'_>,
-    lease: &Lease,
+    heartbeat: &Heartbeat,
     node: &Node,
 ) -> Result<(), Failure> {
     let (name, now) = (node.name_any(), Time(Timestamp::now()));
     let message = format!(
         "the agent on {name} has been silent {}, and {MAX_ATTEMPTS} attempts at its health port failed",
-        since(lease)
+        heartbeat.since()
     );
     let is_unknown = |kind| conditions::find(node, kind).is_some_and(|it| it.status == "Unknown");
     let changed: Vec<_> = (names::CONDITIONS.into_iter().filter(|kind| !is_unknown(*kind)))
@@ -192,11 +140,11 @@ async fn declare_unreachable(
     Ok(())
 }
 
-/// Deletes the slices and then the Lease, which until then reminds us of the rest.
+/// Deletes the slices, the StorageAgent and then the Lease, which until then reminds us of the rest.
 async fn retire(leadership: &Leadership<'_>, node: &Node) -> Result<(), Failure> {
     let worker = Worker { name: node.name_any(), connection: leadership.connection.clone() };
     let mut records = cleanup::find(&worker, false).await?.unwrap_or_default();
-    records.retain(|it| matches!(it, Published::Slice { .. } | Published::Lease { .. }));
+    records.retain(Published::is_object);
     records.sort_by_key(|it| matches!(it, Published::Lease { .. }));
     for record in records {
         record.remove(&worker).await?;

@@ -34,4 +34,4 @@ pub use stamp::Inputs;
 pub use store::{ReadError, Store, Stored};
 pub use survey::Problem;
 pub use validate::check_applicable;
-pub use watch::watch_config;
+pub use watch::{ConfigWatch, Summary, watch_config};

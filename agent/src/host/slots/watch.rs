@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::report::Report;
 use super::store::Store;
+use super::survey::DriveState;
 use crate::base::folders::HostSettings;
 use crate::base::health::Finding;
 use crate::base::metrics::{Metrics, Scrape, Source};
@@ -30,8 +31,36 @@ impl Source for Latest {
     }
 }
 
+/// The config in a few figures.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Summary {
+    pub owner: Option<String>,
+    pub slots: usize,
+    pub drives: usize,
+    pub present_drives: usize,
+}
+
+impl Summary {
+    fn of(report: &Report) -> Self {
+        let present = report.drives.iter().filter(|drive| drive.state == DriveState::Present);
+        Self {
+            owner: report.owner.clone(),
+            slots: report.config.as_ref().map_or(0, |config| config.slots.len()),
+            drives: report.drives.len(),
+            present_drives: present.count(),
+        }
+    }
+}
+
+pub struct ConfigWatch {
+    /// Whether the config fits the host.
+    pub finding: watch::Receiver<Finding>,
+    /// Of the last scan that could see the host.
+    pub summary: watch::Receiver<Option<Summary>>,
+}
+
 /// Compares the config with the host, on a timer and when drives come or go.
-pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> watch::Receiver<Finding> {
+pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> ConfigWatch {
     let (latest, hints) = (Arc::new(Latest::default()), Arc::new(Notify::new()));
     metrics.add(latest.clone());
     let listener = Arc::downgrade(&hints);
@@ -39,9 +68,11 @@ pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> watch::Receiv
     if let Err(error) = probes::uevents::watch(&settings.host, hint) {
         warn!(%error, "no hot-plug hints: drives are seen at the next rescan");
     }
-    let (findings, receiver) = watch::channel(Finding::Unknown);
-    tasks::spawn("config watch", rescan(settings.clone(), hints, Publisher { latest, findings }));
-    receiver
+    let (findings, finding) = watch::channel(Finding::Unknown);
+    let (summaries, summary) = watch::channel(None);
+    let publisher = Publisher { latest, findings, summaries };
+    tasks::spawn("config watch", rescan(settings.clone(), hints, publisher));
+    ConfigWatch { finding, summary }
 }
 
 async fn rescan(settings: HostSettings, hints: Arc<Notify>, publisher: Publisher) {
@@ -67,11 +98,15 @@ async fn rescan(settings: HostSettings, hints: Arc<Notify>, publisher: Publisher
 struct Publisher {
     latest: Arc<Latest>,
     findings: watch::Sender<Finding>,
+    summaries: watch::Sender<Option<Summary>>,
 }
 
 impl Publisher {
     fn publish(&self, report: Report) {
         let (finding, unknown) = (report.finding(), report.unknown.clone());
+        if unknown.is_none() {
+            self.summaries.send_replace(Some(Summary::of(&report)));
+        }
         let previous = self.latest.0.lock().replace(report);
         if let Some(cause) = &unknown
             && previous.is_none_or(|previous| previous.unknown != unknown)

@@ -2,6 +2,7 @@
 
 mod condition;
 pub mod pod_remediator;
+pub mod storage_agent;
 
 pub use condition::Condition;
 use kube::{Client, Resource};
@@ -35,11 +36,16 @@ mod tests {
 
     #[test]
     fn generated_crds_are_current() {
-        let definitions = [pod_remediator::PodRemediator::crd()].map(|mut definition| {
-            // Uninstalling would otherwise hang on a finalizer whose controller is gone.
-            definition.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
-            serde_saphyr::to_string(&definition).unwrap()
-        });
+        let definitions =
+            [pod_remediator::PodRemediator::crd(), storage_agent::StorageAgent::crd()].map(
+                |mut definition| {
+                    // Uninstalling would otherwise hang on a finalizer whose controller is gone.
+                    definition
+                        .annotations_mut()
+                        .insert("helm.sh/resource-policy".into(), "keep".into());
+                    serde_saphyr::to_string(&definition).unwrap()
+                },
+            );
         let template = format!(
             "{{{{- /* Generated from agent/src/k8s/kinds. Do not edit. */}}}}\n\
              {{{{- if not .Values.skipCrds }}}}\n{}{{{{- end }}}}\n",

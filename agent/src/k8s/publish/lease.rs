@@ -62,7 +62,7 @@ impl LeaseReconciler {
 }
 
 /// A listener on all addresses is reached at the Node's.
-fn reachable(listener: SocketAddr, node: &Node) -> Option<SocketAddr> {
+pub fn reachable(listener: SocketAddr, node: &Node) -> Option<SocketAddr> {
     if !listener.ip().is_unspecified() {
         return Some(listener);
     }

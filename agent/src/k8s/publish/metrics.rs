@@ -35,6 +35,10 @@ impl ApiMetrics {
         self.0.lock().watches.insert(resource, is_up);
     }
 
+    pub fn forget_watch(&self, resource: &str) {
+        self.0.lock().watches.remove(resource);
+    }
+
     pub fn set_dns(&self, finding: Finding) {
         self.0.lock().dns = finding;
     }

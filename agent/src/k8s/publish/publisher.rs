@@ -28,9 +28,11 @@ use super::reconciler::{Context, run_reconciler};
 use super::rights::{self, Part};
 use super::slices::SliceReconciler;
 use super::spdk_health::SpdkHealth;
+use super::storage_agent;
 use super::view::{SharedView, View};
 use crate::base::health::Finding;
 use crate::base::metrics::Metrics;
+use crate::host::slots::ConfigWatch;
 use crate::instances::Instances;
 use crate::k8s::client::watch::{self, Watchable};
 use crate::k8s::client::{Worker, names};
@@ -45,8 +47,7 @@ type Job<'a> = BoxFuture<'a, Infallible>;
 /// What a storage worker publishes beyond its labels.
 pub struct StorageState {
     pub instances: Instances,
-    /// Whether the slot configuration fits the host.
-    pub config: Receiver<Finding>,
+    pub config: ConfigWatch,
     pub dns: DnsSettings,
     pub ops_address: SocketAddr,
 }
@@ -137,10 +138,14 @@ impl Publisher {
         context: &'a Context<'a>,
     ) -> Vec<Job<'a>> {
         vec![
-            forward(context, storage.config.clone(), |view| &mut view.config),
+            forward(context, storage.config.finding.clone(), |view| &mut view.config),
+            forward(context, storage.config.summary.clone(), |view| &mut view.slots),
             self.follow_instances(&storage.instances, &context.view).boxed(),
             self.part(&rights::DNS, || dns_jobs(&storage.dns, context)),
             self.part(&rights::LEASE, || lease_jobs(storage.ops_address, context)),
+            self.part(&rights::STORAGE_AGENT, || {
+                vec![storage_agent::run(storage.ops_address, context).boxed()]
+            }),
             self.part(&rights::CONDITIONS, || {
                 vec![run_reconciler(ConditionReconciler, context).boxed()]
             }),
@@ -164,6 +169,7 @@ impl Publisher {
                 |view| &mut view.spdk,
                 SpdkHealth::observe(instances, &mut self.answered.lock()),
             );
+            view.set(|view| &mut view.instances, storage_agent::observe(instances));
             let _ = timeout(INSTANCE_CHECK_INTERVAL, changes.next()).await;
         }
     }

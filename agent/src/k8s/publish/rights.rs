@@ -11,6 +11,7 @@ use crate::k8s::client::request::{Failure, Retry, post_params, send};
 
 /// A role that is installed later takes effect without a restart.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
+const OWN_GROUP: &str = "node-agent.storage.simplyblock.io";
 const READ: &[&str] = &["list", "watch"];
 const KEEP: &[&str] = &["list", "watch", "create", "patch"];
 
@@ -49,6 +50,13 @@ pub const DNS: Part = Part {
 pub const LEASE: Part = Part {
     name: "heartbeats",
     needs: &[(KEEP, "coordination.k8s.io", "leases", Scope::OwnNamespace)],
+};
+pub const STORAGE_AGENT: Part = Part {
+    name: "StorageAgents",
+    needs: &[
+        (KEEP, OWN_GROUP, "storageagents", Scope::OwnNamespace),
+        (&["patch"], OWN_GROUP, "storageagents/status", Scope::OwnNamespace),
+    ],
 };
 pub const EVENTS: Part = Part {
     name: "Events",

@@ -11,6 +11,8 @@ use tokio::sync::watch;
 
 use super::spdk_health::SpdkHealth;
 use crate::base::health::Finding;
+use crate::host::slots::Summary;
+use crate::k8s::kinds::storage_agent::{InstanceStatus, StorageAgent};
 use crate::k8s::resources::Resources;
 
 /// `None` is what has not been read yet. A failed read leaves the last good one in place.
@@ -20,10 +22,14 @@ pub struct View {
     pub node: Option<Arc<Node>>,
     pub slices: Option<Vec<EndpointSlice>>,
     pub lease: Option<Option<Lease>>,
+    /// Also `None` while the kind is withheld from us.
+    pub storage_agent: Option<Option<Arc<StorageAgent>>>,
     pub storage: Resources,
     pub capabilities: Option<Report>,
     pub instance_ports: BTreeSet<u16>,
+    pub instances: Vec<InstanceStatus>,
     pub spdk: SpdkHealth,
+    pub slots: Option<Summary>,
     pub config: Finding,
     pub dns: Finding,
 }
