@@ -73,6 +73,9 @@ nodeApi:
   # Open it to anyone who can reach the worker.
   insecure: false
   port: 5000
+  # Clusters that share each worker, such as [{name: blue, port: 5000}, {name: green, port: 5001}].
+  # Their ports replace the one above, and each needs a slot: see docs/tenants.md.
+  tenants: []
 
 # The pods that the node API starts.
 spdkPods:

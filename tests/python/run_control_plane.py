@@ -1,6 +1,6 @@
 """Runs sbctl's control plane for one worker, on a test's orders: one JSON line in, one out.
 
-Usage: run_control_plane.py SOCKET WORKER_ADDRESS
+Usage: run_control_plane.py SOCKET WORKER_ADDRESS NODE_API_PORT
 """
 
 import json
@@ -11,7 +11,7 @@ import uuid
 
 import sbctl_surroundings
 
-CHANNEL, ADDRESS = sys.argv[1:]
+CHANNEL, ADDRESS, PORT = sys.argv[1:]
 NAMESPACE = "simplyblock"
 # The operator's resource. It is absent here, which sbctl only logs, at every change.
 RESOURCE = {"cr_namespace": NAMESPACE, "cr_name": "sb", "cr_plural": "storagenodesets"}
@@ -49,7 +49,7 @@ class ControlPlane:
     def queue_add(self, options: dict) -> str:
         arguments = {
             "cluster_id": self.cluster_id,
-            "node_addr": f"{ADDRESS}:5000",
+            "node_addr": f"{ADDRESS}:{PORT}",
             "iface_name": sbctl_surroundings.INTERFACE,
             "data_nics_list": [],
             "max_snap": 10,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::fake_host::{FakeDisk, FakeHost, FakeNvme};
 use crate::snode::Snode;
-use crate::{Agent, Launch, Process, Sandbox, agent_binary, run};
+use crate::{Agent, Finished, Launch, Process, Sandbox, agent_binary, run};
 
 /// The first slot's drive.
 pub const FIRST: &str = "0000:01:00.0";
@@ -53,10 +53,15 @@ impl Rig {
 
     /// Runs `configure`, which must succeed.
     pub fn configure(&self, flags: &str) {
+        self.command(&format!("configure --max-lvol 10 {flags}")).success();
+    }
+
+    /// Runs one of the agent's commands on this worker.
+    pub fn command(&self, arguments: &str) -> Finished {
         let mut command = self.sandbox.command(agent_binary());
-        command.args(["configure", "--max-lvol", "10"]).args(flags.split_whitespace());
+        command.args(arguments.split_whitespace());
         command.args(["--host-root", "host", "--state-dir", "state", "--run-dir", "run"]);
-        run(command.current_dir(&self.folder)).success();
+        run(command.current_dir(&self.folder))
     }
 
     /// A path in the state folder.

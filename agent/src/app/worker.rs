@@ -51,9 +51,9 @@ impl Settings for RunSettings {
             sources.complain("--probe-only serves no SPDK, but the settings name an instance");
         }
         let node_api = NodeApiSettings::read(sources, !probe_only);
-        let node_api_port = node_api.address.map(|address| address.port());
+        let node_api_ports = Vec::from_iter(node_api.addresses.iter().map(|it| it.0.port()));
         let rpc_ports = instances.specs.iter().map(|spec| spec.address.port());
-        if let Some(port) = rpc_ports.chain([ops_port.get()]).find(|it| Some(*it) == node_api_port)
+        if let Some(port) = rpc_ports.chain([ops_port.get()]).find(|it| node_api_ports.contains(it))
         {
             sources.complain(format!(
                 "port {port} cannot be the node API's too: give --node-api-port or --no-node-api"
@@ -71,7 +71,7 @@ impl Settings for RunSettings {
             probe_only,
             is_hosted: sources.is_hosted(),
             worker: Worker::read(sources),
-            dns: DnsSettings::read(sources, node_api_port),
+            dns: DnsSettings::read(sources, node_api_ports),
             node_api,
             pods: PodSettings::read(sources),
             kill_timeout: sources.get(&KILL_TIMEOUT),
@@ -110,7 +110,7 @@ impl RunSettings {
         let app = App::start(self.app, ports, change_lock)?;
         if !self.probe_only {
             // An agent without the node API may have no rights on pods, and needs none.
-            let worker = self.worker.clone().filter(|_| self.node_api.address.is_some());
+            let worker = self.worker.clone().filter(|_| !self.node_api.addresses.is_empty());
             let runtime = worker.map(|worker| {
                 PodRuntime::new(worker, &self.host, self.pods, app.change_lock.clone())
             });

@@ -18,7 +18,8 @@ pub(super) fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     } else {
         MODE.ok("inside simplyblock's DaemonSet, with the host in view")
     };
-    let verdict = settings.node_api_address.map(|it| settings.node_api_access.judge(it.ip()));
+    let verdict =
+        settings.node_api_addresses.first().map(|it| settings.node_api_access.judge(it.ip()));
     let access = verdict.map(|verdict| match verdict {
         Verdict::Guarded => ACCESS.ok("the node API admits only known callers"),
         Verdict::Open(warning) => ACCESS.warning(

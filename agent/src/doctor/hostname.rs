@@ -20,7 +20,7 @@ pub(super) fn examine(settings: &DoctorSettings) -> Option<Finding> {
             first_segment(node),
             first_segment(&system.to_lowercase()),
             ours,
-            settings.node_api_address.is_some(),
+            !settings.node_api_addresses.is_empty(),
         ),
         _ => HOSTNAME
             .unknown("cannot read the host's name", "mount the host's /proc under --host-root"),

@@ -40,7 +40,7 @@ pub struct DoctorSettings {
     is_hosted: bool,
     instances: StaticInstances,
     ops_address: SocketAddr,
-    node_api_address: Option<SocketAddr>,
+    node_api_addresses: Vec<SocketAddr>,
     node_api_access: node::Access,
     proxy_tls: ServerTlsSettings,
     node_api_tls: ServerTlsSettings,
@@ -52,7 +52,7 @@ pub struct DoctorSettings {
 
 impl Settings for DoctorSettings {
     fn read(sources: &mut Sources) -> Self {
-        let probe_only = sources.get(&PROBE_ONLY);
+        let probe_only: bool = sources.get(&PROBE_ONLY);
         let node_api_tls = node::read_tls(sources);
         Self {
             host: HostSettings::read(sources),
@@ -64,7 +64,9 @@ impl Settings for DoctorSettings {
                 sources.get(&LISTEN),
                 sources.get::<Port>(&OPS_PORT).get(),
             ),
-            node_api_address: node::read_address(sources).filter(|_| !probe_only),
+            node_api_addresses: (node::read_addresses(sources).into_iter())
+                .filter_map(|(address, _)| (!probe_only).then_some(address))
+                .collect(),
             proxy_tls: ServerTlsSettings::read(sources),
             node_api_access: node::read_access(sources, &node_api_tls),
             node_api_tls,
@@ -83,6 +85,7 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     findings.extend(serving::examine(settings).await);
     if !settings.probe_only {
         findings.extend(records::examine(&settings.host.state_dir));
+        findings.extend(records::examine_owners(&settings.host.state_dir));
     }
     findings.extend(preparation::examine(settings).await);
     findings.extend(permissions::examine(settings));
@@ -94,7 +97,7 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
         let name = names.proxy.as_deref();
         findings.extend(certificates::examine("the RPC ports", &settings.proxy_tls, name));
     }
-    if settings.node_api_address.is_some() {
+    if !settings.node_api_addresses.is_empty() {
         findings.extend(certificates::examine(
             "the node API",
             &settings.node_api_tls,

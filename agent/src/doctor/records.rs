@@ -5,9 +5,22 @@ use std::path::Path;
 use super::finding::{Check, Finding};
 use crate::base::folders::shell_word;
 use crate::instances::UnreadableRecord;
-use crate::lifecycle::unreadable_records;
+use crate::lifecycle::{owner_file, unreadable_records};
 
 const RECORDS: Check = Check("records");
+
+pub(super) fn examine_owners(state_dir: &Path) -> Option<Finding> {
+    let file = owner_file(state_dir);
+    let (summary, path) = (format!("{:#}", file.read().err()?), file.path());
+    if std::fs::File::open(&path).is_err() {
+        return Some(RECORDS.unknown(summary, "run as root, with the agent's --state-dir"));
+    }
+    let path = shell_word(path.display());
+    Some(
+        RECORDS
+            .failure(summary, format!("`mv {path} {path}.damaged`, and check `spdk-agent slots`")),
+    )
+}
 
 /// It reads the files itself, so that it needs no agent.
 pub(super) fn examine(state_dir: &Path) -> Vec<Finding> {

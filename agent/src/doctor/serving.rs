@@ -31,7 +31,7 @@ pub(super) async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     let mut findings = vec![
         PORTS.ok(format!("spdk-agent {} answers on {}", status.version, settings.ops_address)),
     ];
-    findings.extend(settings.node_api_address.map(node_api));
+    findings.extend(settings.node_api_addresses.iter().copied().map(node_api));
     findings.extend(status.instances.iter().flat_map(instance));
     findings
 }
@@ -42,7 +42,7 @@ async fn without_agent(settings: &DoctorSettings) -> Vec<Finding> {
         "start it, or give doctor the --listen and --ops-port that it runs with",
     )];
     let specs = &settings.instances.specs;
-    let addresses = [settings.ops_address].into_iter().chain(settings.node_api_address);
+    let addresses = [settings.ops_address].into_iter().chain(settings.node_api_addresses.clone());
     for address in addresses.chain(specs.iter().map(|spec| spec.address)) {
         if let Err(error) = Ports::default().check_free(address) {
             findings.push(PORTS.failure(format!("{error:#}"), free_the_port(address.port())));

@@ -9,7 +9,7 @@ use super::{DriveRef, Launch, Workload};
 use crate::host::slots::cpus::Cpu;
 
 /// In lblk mode every instance is given this, since an empty list would give it all drives.
-const DUMMY_DRIVE: &str = "0000:00:00.0";
+pub const DUMMY_DRIVE: &str = "0000:00:00.0";
 
 /// An instance's share of the worker, according to its workload or to our record.
 #[derive(Debug, Clone)]

@@ -10,6 +10,7 @@ pub mod evidence;
 mod instance_store;
 mod kill;
 mod operations;
+mod owners;
 mod presence;
 mod record;
 mod record_files;
@@ -29,6 +30,7 @@ use std::time::{Duration, SystemTime};
 pub use drive_work::DriveRef;
 pub use instance_store::socket_folder;
 pub use kill::KILL_TIMEOUT;
+pub use owners::{owner_file, require_stopped};
 pub use record::StoredInstance;
 pub use record_files::{may_have_instances, unreadable_records};
 pub use request::{Launch, StartRequest};
@@ -46,6 +48,7 @@ use self::runtime::InstanceRuntime;
 use self::watch::Watched;
 use crate::base::folders::HostSettings;
 use crate::daemon::ChangeLock;
+use crate::host::drives::Reach;
 use crate::instances::{Frontend, Instances, Supervisor};
 
 /// How long a question waits for the runtime, before it makes do with what we know.
@@ -115,14 +118,15 @@ impl Manager {
     }
 
     /// Creates the instance's workload, and returns its name. It does not wait for that to run.
-    pub async fn start(&self, request: StartRequest) -> Result<String, Error> {
+    pub async fn start(&self, request: StartRequest, reach: Reach) -> Result<String, Error> {
         let runtime = self.parts.runtime.clone().ok_or_else(|| {
             Error::Refused("SPDK is started only in Kubernetes: the agent needs --node-name".into())
         })?;
-        let (manager, launch) = (self.clone(), runtime.accept(request)?);
+        let tenant = reach.tenant().map(str::to_owned);
+        let (manager, launch) = (self.clone(), Launch { tenant, ..runtime.accept(request)? });
         let span = info_span!("start", port = launch.port());
         let work = move |launch, called_off| {
-            async move { manager.carry_out_start(&*runtime, launch, called_off).await }
+            async move { manager.carry_out_start(&*runtime, launch, &reach, called_off).await }
                 .instrument(span)
         };
         self.operations.start(launch, work).await
@@ -190,9 +194,10 @@ impl Manager {
         }
     }
 
-    /// When the latest workload was asked for.
-    pub fn latest_start(&self) -> Option<SystemTime> {
-        self.store.records().iter().map(|record| record.started_at).max()
+    /// When the latest workload was asked for, unless another tenant did that.
+    pub fn latest_start(&self, reach: &Reach) -> Option<SystemTime> {
+        let latest = self.store.records().into_iter().max_by_key(|record| record.started_at)?;
+        reach.includes(latest.launch.tenant.as_deref()).then_some(latest.started_at)
     }
 
     /// Where the instance's SPDK listens, as we see it.

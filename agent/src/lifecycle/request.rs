@@ -88,6 +88,9 @@ pub struct Launch {
     /// Whether a proxy beside SPDK has its RPC port.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_sidecar: bool,
+    /// Whose port of the node API has started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     #[serde(skip)]
     pub parallel_adds: ParallelAdds,
 }
@@ -178,6 +181,7 @@ impl StartRequest {
             total_bytes: self.total_mem.as_ref().map(total_memory).transpose()?.flatten(),
             log_target: cluster_ip.filter(|_| sends_logs),
             has_sidecar: false,
+            tenant: None,
         })
     }
 }
@@ -213,6 +217,7 @@ impl Launch {
             ("rpc_username", self.username == other.username),
             ("rpc_password", self.password == other.password),
             ("cluster_id", self.cluster == other.cluster),
+            ("its tenant", self.tenant == other.tenant),
             ("namespace", self.namespace == other.namespace),
             ("spdk_image", self.image == other.image),
             ("l_cores", self.cores == other.cores),

@@ -11,11 +11,13 @@ use probes::cpu::Cpus;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::owners::Admitted;
 use super::runtime::{InstanceRuntime, Start};
 use super::{Error, Launch, Manager, StoredInstance, Workload, admission, blocking, socket_folder};
 use crate::base::folders::SocketPath;
 use crate::base::http::Ports;
 use crate::base::settings::Parse;
+use crate::host::drives::Reach;
 use crate::host::slots::{self, Config, ReadError};
 use crate::instances::State;
 
@@ -31,6 +33,7 @@ enum Plan {
     Create {
         instance: Box<StoredInstance>,
         displaced: BTreeSet<u16>,
+        admitted: Box<Admitted>,
     },
 }
 
@@ -39,22 +42,23 @@ impl Manager {
         &self,
         runtime: &dyn InstanceRuntime,
         launch: Launch,
+        reach: &Reach,
         called_off: CancellationToken,
     ) -> Result<String, Error> {
         let port = launch.port();
         let preparing = timeout(PREPARATION_TIME, async {
             self.await_idle_drives(&launch).await?;
             let lock = self.starting.lock().await;
-            Ok::<_, Error>((self.prepare(runtime, &launch).await?, lock))
+            Ok::<_, Error>((self.prepare(runtime, &launch, reach).await?, lock))
         });
         let (plan, _lock) = (called_off.run_until_cancelled(preparing).await)
             .ok_or_else(|| Error::Refused(format!("a kill called the start of port {port} off")))?
             .map_err(|_| {
                 Error::Refused(format!("the worker was not ready within {PREPARATION_TIME:?}"))
             })??;
-        let (instance, displaced) = match plan {
+        let (instance, displaced, admitted) = match plan {
             Plan::Keep(name) => return Ok(name),
-            Plan::Create { instance, displaced } => (instance, displaced),
+            Plan::Create { instance, displaced, admitted } => (instance, displaced, admitted),
         };
 
         self.carry_out_kill(port, None, REPLACEMENT_PATIENCE).await?;
@@ -62,22 +66,32 @@ impl Manager {
         let earlier = self.store.record(port);
         let record = StoredInstance { started_at: SystemTime::now(), ..*instance };
         self.make_socket_folder(port).await?;
+        let taken = self.take_slot(*admitted, &record, reach).await?;
         // Before the workload can exist: a record that is left would let its port skip the slot count.
         displaced.into_iter().for_each(|port| self.store.forget(port));
         self.store.save().await?;
         self.store.add(record.clone()).await?;
         let created = runtime.create(&record).await;
-        if earlier.is_none() && matches!(created, Err(Error::Refused(_))) {
+        let is_void = earlier.is_none() && matches!(created, Err(Error::Refused(_)));
+        if is_void {
             self.store.forget(port);
         }
         if let Err(error) = self.store.save().await {
             tracing::warn!("cannot forget an instance: {error:#}");
         }
+        if is_void {
+            self.give_back(taken).await;
+        }
         let kind = runtime.nouns().workload;
         created.inspect(|name| tracing::info!(port, pod = name, "created an SPDK {kind}"))
     }
 
-    async fn prepare(&self, runtime: &dyn InstanceRuntime, launch: &Launch) -> Result<Plan, Error> {
+    async fn prepare(
+        &self,
+        runtime: &dyn InstanceRuntime,
+        launch: &Launch,
+        reach: &Reach,
+    ) -> Result<Plan, Error> {
         let port = launch.port();
         let workloads = runtime.await_ready(launch).await?;
         let record = self.store.record(port);
@@ -88,9 +102,11 @@ impl Manager {
             return Ok(Plan::Keep(workload.name.clone()));
         }
         let occupants = self.occupants(&workloads).await;
-        let config = self.config(occupants.iter().all(|occupant| occupant.port != port)).await?;
+        let mut config =
+            self.config(occupants.iter().all(|occupant| occupant.port != port)).await?;
         let slots = config.as_ref().map(|config| config.slots.len());
         admission::admit(launch, &occupants, slots).map_err(Error::Refused)?;
+        let admitted = Box::new(self.check_owners(launch, reach, &mut config).await?);
         self.check_port(launch, &workloads)?;
         self.check_cpus(launch).await?;
         let added_drives = self.check_drives(launch, &occupants).await?;
@@ -99,8 +115,8 @@ impl Manager {
         let instance = StoredInstance { added_drives, ..StoredInstance::new(launch.clone()) };
         let (config, stored) = (config.as_ref(), &self.store.records());
         runtime.check(Start { instance: &instance, config, workloads: &workloads, stored }).await?;
-        let displaced = admission::displaced(launch, &occupants, slots);
-        Ok(Plan::Create { instance: Box::new(instance), displaced })
+        let displaced = &admission::displaced(launch, &occupants, slots) - &admitted.foreign_ports;
+        Ok(Plan::Create { instance: Box::new(instance), displaced, admitted })
     }
 
     /// The config, if there is a valid one. Only a port that has its slot can do without it.

@@ -30,6 +30,9 @@ allowed-images: {{ join "," . | quote }}
 {{- end }}
 pod-pull-policy: {{ .Values.spdkPods.pullPolicy }}
 node-api-port: {{ int .Values.nodeApi.port }}
+{{- with include "tenants" . }}
+tenants: {{ quote . }}
+{{- end }}
 {{- with .Values.nodeApi.allowedNetworks }}
 node-api-allow: {{ join "," . | quote }}
 {{- end }}
@@ -53,6 +56,12 @@ node-api-tls-certificate: /etc/spdk-agent/node-api-tls/tls.crt
 node-api-tls-key: /etc/spdk-agent/node-api-tls/tls.key
 node-api-tls-certificate-authority: /etc/spdk-agent/node-api-tls/ca.crt
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "tenants" -}}
+{{- range $number, $tenant := .Values.nodeApi.tenants }}
+{{- if $number }},{{ end }}{{ $tenant.name }}={{ int $tenant.port }}
 {{- end }}
 {{- end }}
 

@@ -18,6 +18,19 @@
 {{- if and .Values.besideOperator (or .Values.nodeApi.allowedNetworks .Values.nodeApi.insecure) }}
   {{- fail "with besideOperator, the operator's DaemonSet serves the node API: leave nodeApi unset" }}
 {{- end }}
+{{- with .Values.nodeApi.tenants }}
+  {{- $names := dict }}
+  {{- $ports := dict }}
+  {{- range . }}
+    {{- $_ := set $names .name true }}
+    {{- $_ := set $ports (toString (int .port)) true }}
+  {{- end }}
+  {{- if not (include "claimsDrives" $) }}
+    {{- fail "nodeApi.tenants divide the drives that this chart claims: name some in drives" }}
+  {{- else if lt (min (len $names) (len $ports)) (len .) }}
+    {{- fail "each of nodeApi.tenants needs a name and a port of its own" }}
+  {{- end }}
+{{- end }}
 {{- if and .Values.probeOnly.enabled .Values.agent.enabled (not $storageNodes) }}
   {{- fail "probeOnly runs where the agent does not: set storageNodes, or agent.enabled=false" }}
 {{- end }}

@@ -61,6 +61,9 @@ spec:
             - --config=/etc/spdk-agent/drives/{{ if .Values.drives.perNode }}$(NODE_NAME){{ else }}all{{ end }}.toml
           env:
             {{- include "nodeEnv" . | nindent 12 }}
+            {{- with include "tenants" . }}
+            - {name: SPDK_AGENT_TENANTS, value: {{ quote . }}}
+            {{- end }}
             {{- if not (include "loadsModules" .) }}
             - {name: SPDK_AGENT_NO_LOAD_DRIVERS, value: "true"}
             {{- end }}

@@ -17,6 +17,10 @@ data:
   {{- if and $drives.force (not $drives.confirmDataLoss) }}
   {{- fail "drives.force wipes drives: set drives.confirmDataLoss too" }}
   {{- end }}
+  {{- $slots := mul (len ($drives.socketsToUse | default (list 0))) ($drives.nodesPerSocket | default 1) }}
+  {{- if lt $slots (len ($.Values.nodeApi.tenants | default list)) }}
+  {{- fail "each of nodeApi.tenants needs a slot: raise drives.nodesPerSocket, or add to drives.socketsToUse" }}
+  {{- end }}
   {{ printf "%s.toml" $node | quote }}: |
     {{- range $key, $value := omit $drives "all" "confirmDataLoss" }}
     {{- if $value }}

@@ -19,9 +19,11 @@ metadata:
 spec:
   clusterIP: None
   ports:
-    - name: api
-      port: {{ int .Values.nodeApi.port }}
+    {{- range $number, $tenant := .Values.nodeApi.tenants | default (list .Values.nodeApi) }}
+    - name: api{{ if $number }}-{{ int $tenant.port }}{{ end }}
+      port: {{ int $tenant.port }}
       protocol: TCP
+    {{- end }}
 {{- end }}
 
 {{- define "serviceAnnotations" -}}

@@ -70,6 +70,15 @@ fn the_node_api_opens_only_behind_a_guard_or_with_a_warning() {
 }
 
 #[test]
+fn tenants_reach_both_containers_and_the_service() {
+    let text = render(&Sandbox::enter(), "tenants", "").success();
+    assert_eq!(text.matches(r#"SPDK_AGENT_TENANTS, value: "blue=5000,green=5001""#).count(), 2);
+    assert!(text.contains("- name: api-5001\n      port: 5001"), "{text}");
+    let refused = render(&Sandbox::enter(), "tenants", "drives.nodesPerSocket=1");
+    assert!(refused.stderr.contains("needs a slot"), "{}", refused.stderr);
+}
+
+#[test]
 fn what_the_operator_owns_is_left_to_it() {
     let present = [
         NO_NODE_API,

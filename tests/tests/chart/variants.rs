@@ -52,7 +52,7 @@ fn every_variant_and_the_plain_manifests_are_accepted() {
             }
         }
     }
-    assert_eq!((containers, drive_files), (16, 5));
+    assert_eq!((containers, drive_files), (18, 6));
     assert_one_target_per_node(&sandbox, &monitors["spdk-agent"]);
     assert_hosted_targets(
         &sandbox,

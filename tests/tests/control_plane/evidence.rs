@@ -86,7 +86,7 @@ impl Site<'_> {
     }
 
     pub fn pod_name(&self, node: &Value) -> String {
-        format!("snode-spdk-pod-{}-{}", port(node), self.worker.name)
+        format!("snode-spdk-pod-{}-{}", port(node), &text(&node["cluster_id"])[..6])
     }
 
     /// The names of the worker's SPDK pods.

@@ -120,7 +120,7 @@ fn assert_back(site: &mut Site, node: &Value) {
     assert_eq!(ids(&site.assert_all_online()[0]), ids(node));
 }
 
-fn remove(site: &mut Site, node: &Value) {
+pub fn remove(site: &mut Site, node: &Value) {
     assert!(site.plane.operate("remove_storage_node", node).is_string());
     site.plane.complete(REMOVAL, "Node removed");
     let partitions = site.assert_down(node, "removed");

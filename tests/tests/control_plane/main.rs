@@ -8,6 +8,7 @@ mod interruptions;
 mod life;
 mod plane;
 mod site;
+mod two_clusters;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,8 @@ fn main() -> ExitCode {
             scenarios![
                 interruptions::an_add_recovers_from_killed_agents_under_our_chart,
                 interruptions::an_add_recovers_from_killed_agents_in_the_daemon_set,
+                two_clusters::each_tenant_adds_restarts_and_removes_its_node,
+                two_clusters::a_second_cluster_waits_until_the_first_has_left,
                 life::one_slot_under_our_chart,
                 life::one_slot_in_the_daemon_set,
                 life::two_slots_under_our_chart,

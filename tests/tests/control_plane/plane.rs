@@ -19,14 +19,16 @@ pub struct Plane {
 }
 
 impl Plane {
-    pub fn start(cluster: &Cluster, worker: &Worker) -> Self {
-        let [socket, database] = ["plane.sock", "fdb.cluster"].map(|it| worker.folder.join(it));
+    /// `name` tells it from another that has the same worker, and `port` is the node API's.
+    pub fn start(cluster: &Cluster, worker: &Worker, name: &str, port: u16) -> Self {
+        let [socket, database] =
+            ["sock", "fdb"].map(|it| worker.folder.join(format!("{name}.{it}")));
         std::fs::write(&database, "").expect("write the cluster file");
         let listener = UnixListener::bind(&socket).expect("bind the control plane's socket");
         listener.set_nonblocking(true).expect("poll that socket");
 
         let mut python = script(&cluster.sandbox, Release::Beta, "run_control_plane.py");
-        python.arg(socket).arg(worker.listen.to_string());
+        python.arg(socket).arg(worker.listen.to_string()).arg(port.to_string());
         python.env("FDB_CLUSTER_FILE", database).env("KUBECONFIG", cluster.admin_kubeconfig());
         let mut process = Process::spawn(python.env("SIMPLYBLOCK_LOG_LEVEL", "warning"));
         let (channel, _) = wait_for("the control plane connects", || {

@@ -8,12 +8,13 @@ use spdk_agent_tests::cluster::{Cluster, Worker};
 use spdk_agent_tests::fake_host::FakeHost;
 use spdk_agent_tests::kubelet::StandIn;
 use spdk_agent_tests::sbctl::Release;
-use spdk_agent_tests::snode::script;
+use spdk_agent_tests::snode::{NODE_API_PORT, script};
 use spdk_agent_tests::{Launch, Process, agent_binary, eventually, run};
 
 use crate::plane::Plane;
 
 pub const ADDED: &str = "Node add result: Success";
+pub const TENANTS: &str = "blue=5000,green=5001";
 const DRIVE_SIZE: u64 = 1 << 30;
 
 /// Who has installed the agent.
@@ -30,6 +31,8 @@ pub enum Shape {
     OneSlot,
     /// One drive of each is its journal, and the cluster sets the number of CPUs.
     TwoSlots,
+    /// Two slots like that, each of a tenant of its own.
+    TwoTenants,
 }
 
 pub struct Site<'a> {
@@ -68,10 +71,11 @@ impl<'a> Site<'a> {
         });
         let kubelet = start_kubelet(cluster, &worker);
 
-        let mut plane = Plane::start(cluster, &worker);
+        let mut plane = Plane::start(cluster, &worker, name, NODE_API_PORT);
         let settings = match shape {
             Shape::OneSlot => json!({}),
             Shape::TwoSlots => json!({"spdk_vcpu_count": 12, "max_subsys": 20}),
+            Shape::TwoTenants => json!({"spdk_vcpu_count": 4, "max_subsys": 20}),
         };
         plane.call(json!(["create_cluster", format!("{name}00-4d0b"), settings]));
         let site = Self { cluster, worker, host, mode, shape, plane, kubelet, _kernel: kernel };
@@ -85,6 +89,9 @@ impl<'a> Site<'a> {
         let mut command = self.cluster.sandbox.command(agent_binary());
         command.args(["configure", "--max-lvol=10", "--nodes-per-socket"]);
         command.arg(self.shape.slots().to_string());
+        if self.shape == Shape::TwoTenants {
+            command.args(["--tenants", TENANTS]);
+        }
         command.args(["--host-root", "host", "--state-dir", "state", "--run-dir", "run"]);
         command.env("KUBECONFIG", &self.worker.kubeconfig).current_dir(&self.worker.folder);
         match self.mode {
@@ -107,7 +114,7 @@ impl<'a> Site<'a> {
     pub fn queue_add(&mut self) {
         let options = match self.shape {
             Shape::OneSlot => json!({"num_partitions_per_dev": 1, "jm_percent": 3}),
-            Shape::TwoSlots => json!({}),
+            Shape::TwoSlots | Shape::TwoTenants => json!({}),
         };
         assert!(self.plane.call(json!(["queue_add", options])).is_string());
     }
@@ -128,7 +135,7 @@ impl Shape {
     pub fn slots(self) -> usize {
         match self {
             Self::OneSlot => 1,
-            Self::TwoSlots => 2,
+            Self::TwoSlots | Self::TwoTenants => 2,
         }
     }
 }

@@ -32,6 +32,7 @@ const SIDE_BY_SIDE: &[Scenario<fn(&Cluster)>] = scenarios![
     storage_agents::the_table_shows_the_worker_and_a_lasting_crash_costs_no_write,
     storage_agents::a_deleted_or_edited_one_is_put_back,
     slices::a_deleted_or_edited_slice_is_repaired,
+    slices::the_node_apis_record_has_each_tenants_port,
     slices::the_record_follows_the_node,
     slices::each_address_family_has_its_slice,
     slices::a_collision_is_reported_and_overwrites_nothing,

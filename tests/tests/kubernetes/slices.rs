@@ -185,3 +185,11 @@ pub fn the_operators_slices_are_left_alone(cluster: &Cluster) {
     cluster.admin.delete(&path);
     await_record(cluster, &worker);
 }
+
+pub fn the_node_apis_record_has_each_tenants_port(cluster: &Cluster) {
+    let worker = cluster.worker("tenants");
+    let _agent = worker.launch().flag("--tenants", "blue=5001,green=5000").spawn();
+    let node_api = await_object(cluster, &slice_path(NODE_API_SERVICE, "tenants"), |_| true);
+    let port = |name, port| json!({"name": name, "port": port, "protocol": "TCP"});
+    assert_eq!(node_api["ports"], json!([port("api", 5001), port("api-5000", 5000)]));
+}

@@ -10,4 +10,5 @@ mod handover;
 mod inventory;
 mod openapi;
 mod requests;
+mod tenants;
 mod threads;

@@ -8,6 +8,7 @@ mod hosted;
 mod interrupted;
 mod kills;
 mod log_shipper;
+mod owners;
 mod policy;
 mod races;
 mod real_kubelet;
@@ -40,6 +41,12 @@ fn main() -> ExitCode {
                 handover::an_agent_that_resumes_serves_what_its_successor_left,
                 upgrade::the_release_hands_over_to_this_build_and_back_without_a_lost_call,
                 upgrade::this_build_opens_what_the_release_stored,
+                owners::a_slot_is_its_clusters_until_that_leaves_or_is_released,
+                owners::an_edit_counts_once_the_owners_start_bears_it_out,
+                owners::no_plan_and_no_command_takes_an_owned_slot,
+                owners::an_lblk_slot_is_owned_whatever_cpus_a_start_names,
+                owners::what_the_release_has_started_is_owned_and_a_corrupt_file_frees_nothing,
+                owners::a_tenant_reaches_only_its_own,
                 policy::an_agent_has_only_the_spdk_pods_of_its_node,
                 kills::a_kill_succeeds_only_once_spdk_is_dead,
                 kills::without_the_kubelet_only_the_lock_is_proof,

@@ -70,7 +70,10 @@ fn be_patient(worker: &Worker, workload: &str) {
         .success();
 }
 
+/// The next chart plans other CPUs, which a slot that has an owner would not take.
 fn remove(worker: &Worker, name: &str) {
+    let pod = worker.pod_name(STORAGE_NODE);
+    worker.kubectl(&["exec", &pod, "--", "spdk-agent", "slots", "release", "0"]).success();
     worker.kubectl(&["delete", "--filename", fixture(name).to_str().unwrap()]).success();
     worker.await_none(STORAGE_NODE);
 }

@@ -30,7 +30,10 @@ pub async fn persist(state: &RouteState, Edit(edit): Edit) -> Answer {
         let is_of_disk = error.chain().any(|cause| cause.is::<std::io::Error>());
         if is_of_disk { Error::fault(error) } else { Error::refused(error) }
     };
-    state.blocking(move |it| slots::persist_node_config(&it.store, edit).map_err(classify)).await?;
+    let persist = move |it: &Machine| {
+        slots::persist_node_config(&it.store, &it.owners, &it.reach, edit).map_err(classify)
+    };
+    state.blocking(persist).await?;
     Ok(DONE)
 }
 
@@ -53,7 +56,7 @@ fn check_and_reserve(machine: &Machine) -> anyhow::Result<()> {
 
 /// All slots share the one file, so what was there before the latest start is another's.
 pub async fn allowed_cpus(state: &RouteState, _: NoArguments) -> Answer<Vec<Cpu>> {
-    let start = state.lifecycle.latest_start();
+    let start = state.lifecycle.latest_start(state.reach());
     let read = move |machine: &Machine| {
         let path = machine.state_dir.join(ALLOWED_LIST);
         let cpus = start.map_or(Ok(Vec::new()), |start| read_cpus(&path, start));

@@ -3,6 +3,9 @@
 //! `devices` keeps them off what the host uses. Here we add what it cannot know: that only a
 //! drive of ours is erased, and that no drive is taken from an instance, even a starting one.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -19,6 +22,8 @@ use crate::host::drives::{BindOptions, Change, Claim, Layout, Owner, Placement, 
 use crate::host::slots::Stored;
 use crate::lifecycle::DriveRef;
 
+const BIND: Change = Change::Bind { force: false };
+const FORMATTED_SECTOR: u64 = 4096;
 const NBD_LIST_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
@@ -67,13 +72,14 @@ pub async fn bind_to_spdk(state: &RouteState, Drive { device_pci: address }: Dri
     state.require_view().await?;
     let added = state.lifecycle.added_drives();
     let bind = move |machine: &Machine| {
+        machine.permit_at(address, BIND)?;
         let (drives, target) = (&machine.drives, Target::Controller(address));
         let configured =
             Vec::from_iter(machine.store.last_valid().iter().flat_map(Stored::placements));
         let companions = configured.iter().map(|drive| drive.address).collect();
         drives.reveal_serial(address).map_err(classify)?;
         let owner = drives.facts(address, configured, added).map_err(Error::refused)?.owner();
-        let claim = drives.claim(&target, owner, Change::Bind { force: false });
+        let claim = drives.claim(&target, owner, BIND);
         let claim = claim.map_err(Error::refused)?;
         let options = BindOptions { companions, ..machine.binding.clone() };
         if claim == Claim::Chosen {
@@ -88,25 +94,46 @@ pub async fn bind_to_spdk(state: &RouteState, Drive { device_pci: address }: Dri
 }
 
 pub async fn bind_to_kernel(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
-    let bind = move |machine: &Machine| machine.drives.bind_to_kernel(address).map_err(classify);
+    let bind = move |machine: &Machine| {
+        machine.permit_at(address, BIND)?;
+        machine.drives.bind_to_kernel(address).map_err(classify)
+    };
     on_controller(state, address, bind).await.map_err(Error::into_raised)
 }
 
+/// An owned drive is refused with a 200, unless its sectors are known to be wrong. So the add goes
+/// on to its start, which tells the owner's second try from a second cluster.
 pub async fn format(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
+    let is_spared = Arc::new(AtomicBool::new(false));
+    let spare = Arc::clone(&is_spared);
     let format = move |machine: &Machine| {
+        machine.permit_at(address, BIND)?;
+        machine.permit_at(address, Change::Erase).inspect_err(|_| {
+            let sector = machine.drives.identity_at(address).sector_size;
+            let is_owned = machine.owners.read().is_ok();
+            spare.store(is_owned && sector.is_none_or(|it| it == FORMATTED_SECTOR), Relaxed);
+        })?;
         let claim = claim_to(Change::Erase, machine, address, &[])?;
+        // Its serial may have been hidden until now.
+        machine.permit_at(address, Change::Erase)?;
         machine.drives.bind_to_kernel(address).map_err(classify)?;
         machine.drives.format_4k(address, claim, &log_step).map_err(classify)
     };
-    on_controller(state, address, format).await.map_err(Error::into_raised)
+    let answer = on_controller(state, address, format).await;
+    if is_spared.load(Relaxed) { answer } else { answer.map_err(Error::into_raised) }
 }
 
-/// A node's removal asks this for the drives that its restarts have added too.
+/// A node's removal asks this for the drives that its restarts have added too. It spares the
+/// journal's drive, so the slot is released with the first.
 pub async fn delete_partitions(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
     let lifecycle = state.lifecycle.clone();
     let delete = move |machine: &Machine| {
+        machine.permit_at(address, Change::Clear)?;
         let claim = claim_to(Change::Clear, machine, address, &lifecycle.added_drives())?;
-        machine.drives.delete_partitions(&Target::Controller(address), claim).map_err(classify)
+        // Its serial may have been hidden until now.
+        let leaving = machine.permit_at(address, Change::Clear)?;
+        machine.drives.delete_partitions(&Target::Controller(address), claim).map_err(classify)?;
+        machine.release(&leaving)
     };
     on_controller(state, address, delete).await
 }
@@ -130,6 +157,7 @@ pub async fn partition(state: &RouteState, arguments: Partitions) -> Answer {
 
     let _lock = state.drive_locks.lock(&name).await;
     let exporter = exporter_of(state, &name).await?;
+    state.require_instance(exporter, None)?;
     let drive = DriveRef { name, exporter: Some(exporter), ..DriveRef::default() };
     let _work = state.lifecycle.begin_work_on(&drive);
     refuse_for(state.lifecycle.starter_of(&drive), &drive)?;
@@ -153,6 +181,9 @@ pub async fn wipe(state: &RouteState, BlockDevice { device_name: name }: BlockDe
         if found != drive {
             return Err(Error::Refused(format!("{} has changed meanwhile", drive.name)));
         }
+        let device = block::devices(&machine.host)?.into_iter().find(|it| it.name == drive.name);
+        let device = device.ok_or_else(|| Error::Refused(format!("{} is gone", drive.name)))?;
+        machine.permit(Change::Erase, |owners| owners.known_device(&device))?;
         machine.drives.wipe(&drive.name, claim, &log_step).map_err(classify)
     })
     .await

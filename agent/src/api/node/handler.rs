@@ -22,7 +22,7 @@ const MAX_BODY: usize = 1 << 20;
 pub struct NodeApi {
     pub state: Arc<RouteState>,
     pub access: Access,
-    pub admission: Admission,
+    pub admission: Arc<Admission>,
     pub change_lock: ChangeLock,
     pub requests: Arc<Requests>,
     pub warnings: Throttle,

@@ -16,7 +16,7 @@ use super::answer::{Answer, Error, result};
 use super::arguments::NoArguments;
 use super::state::{Machine, RouteState};
 use crate::base::names::first_segment;
-use crate::host::slots::ReadError;
+use crate::host::slots::{KnownDrive, ReadError};
 
 const CLUSTER_ID: &str = "/etc/foundationdb/sbcli_cluster_id";
 /// What the control plane stores for a frequency that is not known.
@@ -86,20 +86,32 @@ pub async fn describe(state: &RouteState, _: NoArguments) -> Answer<Info> {
 }
 
 pub async fn scan_devices(state: &RouteState, _: NoArguments) -> Answer<Devices> {
-    state.blocking(|machine| Devices::read(&machine.host)).await
+    state.blocking(Devices::read).await
 }
 
 /// A failure raises, since the control plane removes a device that a listing lacks.
 pub async fn block_devices(state: &RouteState, _: NoArguments) -> Answer<Vec<block::BlockDevice>> {
     state.require_view().await?;
-    state.blocking(|machine| Ok(block::devices(&machine.host)?)).await
+    let list = |machine: &Machine| {
+        let (mut devices, tenants) = (block::devices(&machine.host)?, machine.tenants());
+        devices.retain(|it| !tenants.hides(&tenants.known_device(it), machine.caller()));
+        Ok(devices)
+    };
+    state.blocking(list).await
 }
 
 fn info(machine: &Machine) -> Answer<Info> {
     let host = &machine.host;
-    let (cpus, memory, devices) = (Cpus::read(host)?, Memory::read(host)?, Devices::read(host)?);
+    let (mut cpus, memory) = (Cpus::read(host)?, Memory::read(host)?);
+    let devices = Devices::read(machine)?;
     let config = match machine.store.read() {
-        Ok(stored) => result(stored.config)?,
+        Ok(stored) => {
+            // From these the control plane picks, if its cluster sets a number of CPUs.
+            let theirs = stored.config.cpus_beyond(&machine.reach);
+            cpus.nodes.values_mut().for_each(|node| node.retain(|cpu| !theirs.contains(cpu)));
+            let config = stored.config.within(&machine.reach);
+            if config.slots.is_empty() { json!({}) } else { result(config)? }
+        }
         Err(error @ ReadError::Unreadable { .. }) => return Err(Error::fault(error)),
         // There is no valid one, and the config's watcher logs why.
         Err(_) => json!({}),
@@ -179,8 +191,11 @@ pub struct Devices {
 }
 
 impl Devices {
-    fn read(host: &Host) -> Result<Self, Error> {
-        let controllers = nvme::controllers(host)?;
+    fn read(machine: &Machine) -> Result<Self, Error> {
+        let (mut controllers, tenants) = (nvme::controllers(&machine.host)?, machine.tenants());
+        controllers.retain(|it| {
+            !tenants.hides(&KnownDrive::new(it.pci, it.serial.clone()), machine.caller())
+        });
         let addresses = |is_wanted: fn(&Controller) -> bool| {
             controllers.iter().filter(|it| is_wanted(it)).map(|it| it.pci).collect()
         };

@@ -38,9 +38,12 @@ pub async fn write(state: &RouteState, key: Key) -> Answer<PathBuf> {
     state
         .blocking(move |machine| {
             let state_dir = std::path::absolute(&machine.state_dir).map_err(Error::fault)?;
-            store(&state_dir.join(FOLDER), &key).map_err(Error::fault)?;
+            // A tenant must not replace another's key of the same name.
+            let folder =
+                machine.reach.tenant().map_or(FOLDER.into(), |it| format!("{FOLDER}.{it}"));
+            store(&state_dir.join(&folder), &key).map_err(Error::fault)?;
             let seen_as = if is_for_pod { Path::new(STATE_DIR_IN_POD) } else { &state_dir };
-            Ok(seen_as.join(FOLDER).join(key.name))
+            Ok(seen_as.join(folder).join(key.name))
         })
         .await
 }

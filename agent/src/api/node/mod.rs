@@ -19,6 +19,7 @@ mod network;
 #[cfg(test)]
 mod openapi;
 mod outline;
+mod owners;
 mod ping;
 mod processes;
 mod routes;
@@ -29,10 +30,11 @@ mod threads;
 use std::sync::Arc;
 
 pub use access::{Access, Verdict};
-pub use settings::{NodeApiSettings, read_access, read_address, read_tls};
+pub use settings::{NodeApiSettings, read_access, read_addresses, read_tls};
 
 use self::admission::Admission;
 use self::handler::NodeApi;
+use self::keyed_locks::KeyedLocks;
 use self::metrics::Requests;
 use self::state::RouteState;
 use crate::base::folders::HostSettings;
@@ -54,14 +56,14 @@ pub struct Shared<'a> {
     pub follow_certificate: &'a dyn Fn(&Arc<ServerTls>),
 }
 
-/// Opens the port, unless the settings keep it shut.
+/// Opens the port of each tenant, unless the settings keep them shut.
 pub fn open(
     settings: NodeApiSettings,
     host: &HostSettings,
     lifecycle: Manager,
     shared: Shared<'_>,
 ) -> anyhow::Result<()> {
-    let Some(address) = settings.address else { return Ok(()) };
+    let Some(&(address, _)) = settings.addresses.first() else { return Ok(()) };
     match settings.access.judge(address.ip()) {
         Verdict::Guarded => {}
         Verdict::Open(warning) => tracing::warn!(%address, "{warning}"),
@@ -73,14 +75,20 @@ pub fn open(
     settings.tls.iter().for_each(shared.follow_certificate);
     let requests = Arc::new(Requests::default());
     shared.metrics.add(requests.clone());
-    let handler = NodeApi {
-        state: Arc::new(RouteState::new(&settings, host, lifecycle, shared.instances.clone())),
-        access: settings.access,
-        change_lock: shared.change_lock.clone(),
-        requests,
-        admission: Admission::default(),
-        warnings: Throttle::default(),
-    };
-    let server = Server { handler, limits: shared.limits, tls: settings.tls };
-    shared.ports.open("node API", address, &Arc::new(server))
+    let (admission, locks) = (Arc::new(Admission::default()), Arc::new(KeyedLocks::default()));
+    for (address, reach) in settings.addresses.clone() {
+        let (lifecycle, instances) = (lifecycle.clone(), shared.instances.clone());
+        let state = RouteState::new(&settings, host, reach, lifecycle, instances, locks.clone());
+        let handler = NodeApi {
+            state: Arc::new(state),
+            access: settings.access.clone(),
+            change_lock: shared.change_lock.clone(),
+            requests: requests.clone(),
+            admission: admission.clone(),
+            warnings: Throttle::default(),
+        };
+        let server = Server { handler, limits: shared.limits, tls: settings.tls.clone() };
+        shared.ports.open("node API", address, &Arc::new(server))?;
+    }
+    Ok(())
 }

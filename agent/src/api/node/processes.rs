@@ -29,17 +29,21 @@ pub struct Start(StartRequest);
 
 pub async fn start(state: &RouteState, Start(request): Start) -> Answer<String> {
     state.require_view().await?;
-    Ok(state.lifecycle.start(request).await?)
+    Ok(state.lifecycle.start(request, state.reach().clone()).await?)
 }
 
 /// Every failure raises, since the control plane goes on to wipe drives after any 200.
 pub async fn kill(state: &RouteState, Process { rpc_port, cluster_id }: Process) -> Answer {
-    let killed = state.lifecycle.kill(rpc_port.0.get(), cluster_id.as_deref()).await;
-    killed.map(|()| DONE).map_err(|error| Error::from(error).into_raised())
+    let (port, cluster_id) = (rpc_port.0.get(), cluster_id.as_deref());
+    state.require_instance(port, cluster_id)?;
+    let raised = |error| Error::from(error).into_raised();
+    state.lifecycle.kill(port, cluster_id).await.map_err(raised)?;
+    state.lifecycle.note_kill(state.reach(), port, cluster_id).await.map(|()| DONE).map_err(raised)
 }
 
 pub async fn is_up(state: &RouteState, Process { rpc_port, cluster_id }: Process) -> Answer {
     let port = rpc_port.0.get();
+    state.require_instance(port, cluster_id.as_deref())?;
     let is_up = state.lifecycle.is_up(port, cluster_id.as_deref()).await?;
     is_up.then_some(DONE).ok_or_else(|| Error::Refused(format!("no SPDK runs on port {port}")))
 }

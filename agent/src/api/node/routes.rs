@@ -89,7 +89,7 @@ pub static ROUTES: &[Route] = &[
     route!(POST "bind_device_to_nvme", Changes, drives::bind_to_kernel,
         "Give a drive back to the kernel"),
     route!(POST "format_device_with_4k", Changes, drives::format,
-        "Wipe a configured drive, and format it to 4 KiB sectors"),
+        "Wipe a configured drive, and format it to 4 KiB sectors", may_refuse),
     route!(POST "make_gpt_partitions", Changes, drives::partition,
         "Partition an nbd device that SPDK exports", may_refuse),
     route!(POST "delete_dev_gpt_partitions", Changes, drives::delete_partitions,

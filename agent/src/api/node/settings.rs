@@ -1,5 +1,6 @@
 //! The node API's settings.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -7,11 +8,13 @@ use super::access::Access;
 use crate::base::names;
 use crate::base::settings::{Port, Setting, Settings, Sources};
 use crate::base::tls::{ClientAuth, ServerTls, ServerTlsSettings};
-use crate::host::drives::BindOptions;
+use crate::host::drives::{BindOptions, Reach};
+use crate::host::slots::Tenant;
 use crate::instances::LISTEN;
 
 const PORT: Setting =
-    Setting::value("node-api-port", "PORT", "Port of the node API").default("5000");
+    Setting::value("node-api-port", "PORT", "Port of the node API, unless there are --tenants")
+        .default("5000");
 const OFF: Setting = Setting::switch("no-node-api", "Do not serve the node API");
 const ALLOW: Setting = Setting::value(
     "node-api-allow",
@@ -49,8 +52,8 @@ const ALLOW_NO_IOMMU: Setting = Setting::switch(
 
 #[derive(Clone)]
 pub struct NodeApiSettings {
-    /// `None` if it is turned off.
-    pub address: Option<SocketAddr>,
+    /// One for each tenant, and none if it is turned off.
+    pub addresses: Vec<(SocketAddr, Reach)>,
     pub(super) access: Access,
     pub(super) tls: Option<Arc<ServerTls>>,
     pub(super) binding: BindOptions,
@@ -62,12 +65,13 @@ pub struct NodeApiSettings {
 impl NodeApiSettings {
     /// With `is_wanted` false it is off, whatever its own settings say.
     pub fn read(sources: &mut Sources, is_wanted: bool) -> Self {
-        let address = read_address(sources).filter(|_| is_wanted);
+        let mut addresses = read_addresses(sources);
+        addresses.retain(|_| is_wanted);
         let tls = read_tls(sources);
         Self {
-            address,
             access: read_access(sources, &tls),
-            tls: address.and_then(|_| tls.load("node-api", sources)),
+            tls: addresses.first().and_then(|_| tls.load("node-api", sources)),
+            addresses,
             binding: BindOptions {
                 driver: sources.optional(&SPDK_DRIVER),
                 allow_no_iommu: sources.get(&ALLOW_NO_IOMMU),
@@ -79,10 +83,21 @@ impl NodeApiSettings {
     }
 }
 
-/// `None` with `--no-node-api`.
-pub fn read_address(sources: &mut Sources) -> Option<SocketAddr> {
-    let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&PORT).get());
-    (!sources.get::<bool>(&OFF)).then_some(address)
+/// None with `--no-node-api`.
+pub fn read_addresses(sources: &mut Sources) -> Vec<(SocketAddr, Reach)> {
+    let (listen, port) = (sources.get(&LISTEN), sources.get::<Port>(&PORT).get());
+    let (is_off, tenants) = (sources.get::<bool>(&OFF), Tenant::read_all(sources));
+    if BTreeSet::from_iter(tenants.iter().flat_map(|it| it.port)).len() < tenants.len() {
+        sources.complain("each of --tenants needs a port of its own, as in blue=5000,green=5001");
+    }
+    let of_tenant = |(number, Tenant { name, port })| {
+        Some((SocketAddr::new(listen, port?), Reach::Tenant { name, is_first: number == 0 }))
+    };
+    match tenants.is_empty() {
+        _ if is_off => Vec::new(),
+        true => vec![(SocketAddr::new(listen, port), Reach::Everything)],
+        false => tenants.into_iter().enumerate().filter_map(of_tenant).collect(),
+    }
 }
 
 pub fn read_access(sources: &mut Sources, tls: &ServerTlsSettings) -> Access {

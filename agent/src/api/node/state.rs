@@ -11,11 +11,11 @@ use super::NodeApiSettings;
 use super::answer::Error;
 use super::keyed_locks::KeyedLocks;
 use crate::base::folders::HostSettings;
-use crate::host::drives::{BindOptions, Drives};
+use crate::host::drives::{BindOptions, Drives, Reach};
 use crate::host::prepare::HugepagePools;
-use crate::host::slots::Store;
+use crate::host::slots::{OwnerFile, Store};
 use crate::instances::Instances;
-use crate::lifecycle::Manager;
+use crate::lifecycle::{Manager, owner_file};
 
 /// How long after our start a call waits for the host to come into view.
 const VIEW_PATIENCE: Duration = Duration::from_secs(60);
@@ -28,7 +28,8 @@ pub struct RouteState {
     pub lifecycle: Manager,
     /// Whether SPDK runs in lifecycle, and so sees other paths than we do.
     pub is_in_cluster: bool,
-    pub drive_locks: KeyedLocks,
+    /// All tenants share them.
+    pub drive_locks: Arc<KeyedLocks>,
 }
 
 /// The part that blocks.
@@ -36,6 +37,8 @@ pub struct Machine {
     pub host: Host,
     pub state_dir: PathBuf,
     pub store: Store,
+    pub owners: OwnerFile,
+    pub reach: Reach,
     pub drives: Drives,
     pub hugepages: HugepagePools,
     pub binding: BindOptions,
@@ -48,13 +51,17 @@ impl RouteState {
     pub fn new(
         settings: &NodeApiSettings,
         host: &HostSettings,
+        reach: Reach,
         lifecycle: Manager,
         instances: Instances,
+        drive_locks: Arc<KeyedLocks>,
     ) -> Self {
         let machine = Machine {
             host: host.host.clone(),
             state_dir: host.state_dir.clone(),
             store: Store::new(&host.state_dir),
+            owners: owner_file(&host.state_dir),
+            reach,
             drives: Drives::new(host),
             hugepages: HugepagePools::new(host),
             binding: settings.binding.clone(),
@@ -69,8 +76,20 @@ impl RouteState {
             instances,
             lifecycle,
             is_in_cluster,
-            drive_locks: KeyedLocks::default(),
+            drive_locks,
         }
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.machine.reach
+    }
+
+    /// Raises for another tenant's instance: a plain refusal would say that it is down.
+    pub fn require_instance(&self, port: u16, cluster_id: Option<&str>) -> Result<(), Error> {
+        let is_reached = self.lifecycle.reaches(self.reach(), port, cluster_id);
+        is_reached
+            .then_some(())
+            .ok_or_else(|| Error::Fault(format!("port {port} is not this tenant's")))
     }
 
     /// For what takes more of the host than simplyblock's container has. After a roll-out it waits.

@@ -52,6 +52,7 @@ struct Thread {
 
 pub async fn sample(state: &RouteState, instance: Instance) -> Answer<ThreadSample> {
     let port = instance.rpc_port.0.get();
+    state.require_instance(port, None)?;
     let socket = state.instances.get(port).map(|instance| instance.spec.socket.clone());
     let pid = state.blocking(move |it| Ok(find(&it.host, port, socket.as_deref())?)).await?;
     let pid = pid.ok_or_else(|| {

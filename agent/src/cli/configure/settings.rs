@@ -7,6 +7,7 @@ use crate::base::settings::{Flags, Setting, Settings, Sources, hosted};
 use crate::host::slots::Inputs;
 use crate::host::slots::configure::{Request, Task};
 use crate::k8s::client::Worker;
+use crate::lifecycle::owner_file;
 
 const OWNER: Setting = Setting::value(
     "owner",
@@ -58,8 +59,17 @@ impl ConfigureSettings {
         let settings = HostSettings::read(sources);
         let loads_drivers = !sources.get::<bool>(&NO_LOAD_DRIVERS);
         let replans = sources.get(&REPLAN);
-        let request =
-            Request { settings, owner, task, replans, force, loads_drivers, dry_run: false };
+        let owners = owner_file(&settings.state_dir);
+        let request = Request {
+            settings,
+            owner,
+            owners,
+            task,
+            replans,
+            force,
+            loads_drivers,
+            dry_run: false,
+        };
         Self { request, worker: Worker::read(sources), yes }
     }
 }

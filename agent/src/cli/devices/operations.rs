@@ -15,10 +15,11 @@ use crate::base::settings::Parse;
 use crate::cli::BadUsage;
 use crate::cli::output::{describe, print};
 use crate::host::drives::{
-    BindOptions, Change, Claim, Drives, Layout, Owner, Progress, SpdkDriver, Target,
+    BindOptions, Caller, Change, Claim, Drives, Layout, Owner, Progress, Reach, SpdkDriver, Target,
 };
 use crate::host::prepare::HugepagePools;
-use crate::host::slots::{Store, hugepage_need};
+use crate::host::slots::{KnownDrive, Store, hugepage_need};
+use crate::lifecycle::owner_file;
 
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
@@ -251,6 +252,9 @@ impl Executor<'_> {
         };
         let (owner, serial, size) = found.unwrap_or((Owner::Nobody, None, None));
         let claim = self.drives.claim(target, owner, change)?;
+        if change == (Change::Destroy { force: false }) {
+            self.spare_owned(target, change)?;
+        }
         let facts = [
             Some(target.to_string()),
             serial.map(|serial| format!("serial {}", serial.escape_debug())),
@@ -258,6 +262,22 @@ impl Executor<'_> {
             owner.is_a_slot().then(|| "which is in the config".into()),
         ];
         Ok((claim, facts.into_iter().flatten().collect::<Vec<_>>().join(", ")))
+    }
+
+    /// Refuses a drive on which a cluster has a storage node, be it down.
+    fn spare_owned(&self, target: &Target, change: Change) -> anyhow::Result<()> {
+        let owners = owner_file(&self.settings.state_dir).read()?;
+        let drive = match target {
+            Target::Controller(address) => {
+                Some(KnownDrive::new(address, self.drives.identity_at(*address).serial))
+            }
+            Target::Block(name) => (block::devices(&self.settings.host)?.iter())
+                .find(|device| device.name == *name)
+                .map(|device| owners.known_device(device)),
+        };
+        let person = Caller { reach: &Reach::Everything, cluster: None };
+        let permitted = drive.iter().try_for_each(|drive| owners.permit(drive, person, change));
+        permitted.with_context(|| format!("only --force destroys the data on {target}"))
     }
 
     /// The kernel name for `sdb`, `/dev/sdb` or a link to it.

@@ -51,6 +51,11 @@ impl Drives {
         note.map_or_else(|| Identity::of(controller), |note| note.identity)
     }
 
+    /// That of the drive at `address`, if there is one and it can be seen.
+    pub fn identity_at(&self, address: PciAddress) -> Identity {
+        self.controller(address).map(|it| self.identity(&it)).unwrap_or_default()
+    }
+
     /// Whether the kernel cannot show what the drive at `address` holds, and nobody has judged that.
     pub fn hides_unvetted_content(&self, address: PciAddress) -> Result<bool, Refusal> {
         let is_hidden = self.controller(address)?.serial.is_none();

@@ -26,7 +26,9 @@ pub use driver::{BindOptions, Obstacle, SpdkDriver, bind_obstacle};
 pub use guard::{Claim, Refusal, Target};
 pub use identity::Identity;
 pub use layout::Layout;
-pub use ownership::{Change, Owner, OwnershipFacts, Placement};
+pub use ownership::{
+    Caller, Change, Owner, OwnershipFacts, Placement, Reach, Title, Trespass, permit,
+};
 
 use crate::base::folders::HostSettings;
 use crate::host::prepare::set;

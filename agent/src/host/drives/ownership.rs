@@ -1,4 +1,5 @@
-//! Whose drive is this, and may it be changed? Every command and route asks [`verdict`].
+//! Whose drive is this, and may it be changed? Every command and route asks [`permit`] about
+//! tenants and clusters, and [`verdict`] about the config.
 //!
 //! Nothing here has an effect. Whether the drive is in use, and what is on it, is the guard's to say.
 
@@ -63,6 +64,78 @@ pub enum Denial {
     Moved {
         configured_at: PciAddress,
     },
+}
+
+/// What a port of the node API serves.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reach {
+    Everything,
+    /// The first also has what dates from before the worker had tenants.
+    Tenant {
+        name: String,
+        is_first: bool,
+    },
+}
+
+/// Who asks for a change. Of the control plane's calls, only those about SPDK name a cluster.
+#[derive(Debug, Clone, Copy)]
+pub struct Caller<'a> {
+    pub reach: &'a Reach,
+    pub cluster: Option<&'a str>,
+}
+
+/// Whose a slot is, or a drive that a restart has added.
+#[derive(Debug, Clone, Copy)]
+pub struct Title<'a> {
+    pub tenant: Option<&'a str>,
+    pub cluster: Option<&'a str>,
+    /// Whether the latest kill was that cluster's, as at the beginning of a removal.
+    pub may_be_leaving: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Trespass {
+    #[error("it is another tenant's")]
+    OtherTenant,
+    #[error(
+        "it belongs to cluster {0}, until that removes its node or an administrator runs \
+         `spdk-agent slots release`"
+    )]
+    Owned(String),
+}
+
+/// Whether the tenant and the cluster that have a drive leave room for `change`.
+///
+/// A caller that names no cluster may be a second one, and so destroys nothing that is owned.
+pub fn permit(title: Title<'_>, caller: Caller<'_>, change: Change) -> Result<(), Trespass> {
+    if !caller.reach.includes(title.tenant) {
+        return Err(Trespass::OtherTenant);
+    }
+    let Some(owner) = title.cluster else { return Ok(()) };
+    let is_permitted = match change {
+        // It loses nothing, and SPDK's launcher binds its drives itself.
+        Change::Bind { .. } => true,
+        Change::Start | Change::Erase => caller.cluster == Some(owner),
+        Change::Destroy { force } => force,
+        Change::Clear => title.may_be_leaving,
+    };
+    if is_permitted { Ok(()) } else { Err(Trespass::Owned(owner.to_owned())) }
+}
+
+impl Reach {
+    pub fn tenant(&self) -> Option<&str> {
+        match self {
+            Self::Everything => None,
+            Self::Tenant { name, .. } => Some(name),
+        }
+    }
+
+    pub fn includes(&self, tenant: Option<&str>) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Tenant { name, is_first } => tenant.map_or(*is_first, |it| it == name),
+        }
+    }
 }
 
 /// With what claim `change` may go before the guard.

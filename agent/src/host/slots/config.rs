@@ -46,6 +46,9 @@ pub struct Slot {
     pub sys_memory: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub core_to_index: Option<Map<String, Value>>,
+    /// Whose port of the node API shows it. The field is ours, and the control plane ignores it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
 }

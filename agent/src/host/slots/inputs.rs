@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::persist::MAX_LVOL;
 use super::size::size;
 use super::stamp::{Filters, Inputs, SizeRange};
+use super::tenants::{TENANTS, Tenant};
 use crate::base::folders::shell_word;
 use crate::base::settings::{Parse, Setting, Settings, Sources};
 
@@ -70,12 +71,21 @@ impl Settings for Option<Inputs> {
         let Within::<0, 99>(percent) = sources.get(&CORES_PERCENTAGE);
         let (cores_percentage, filters) =
             ((percent > 0).then_some(percent), Filters::read(sources));
+        let tenants = Vec::from_iter(Tenant::read_all(sources).into_iter().map(|it| it.name));
+        let slots = sockets_to_use.len() * nodes_per_socket;
+        if tenants.len() > slots {
+            sources.complain(format!(
+                "{} tenants need a slot each, and --sockets-to-use and --nodes-per-socket give {slots}",
+                tenants.len()
+            ));
+        }
         Some(Inputs {
             max_lvol: max_lvol?.0,
             max_size,
             sockets_to_use,
             nodes_per_socket,
             cores_percentage,
+            tenants,
             filters,
         })
     }
@@ -100,6 +110,7 @@ impl Inputs {
             (SOCKETS_TO_USE.name, list(&self.sockets_to_use)),
             (NODES_PER_SOCKET.name, list([self.nodes_per_socket])),
             (CORES_PERCENTAGE.name, list(self.cores_percentage)),
+            (TENANTS.name, list(&self.tenants)),
             (PCI_ALLOWED.name, list(&filters.pci_allowed)),
             (PCI_BLOCKED.name, list(&filters.pci_blocked)),
             (DEVICE_MODEL.name, filters.device_model.clone()),

@@ -47,6 +47,9 @@ pub struct Inputs {
     /// The share of each socket's CPUs that its slots get, instead of all but the usual few.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cores_percentage: Option<u64>,
+    /// The slots go round these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tenants: Vec<String>,
     #[serde(flatten)]
     pub filters: Filters,
 }
@@ -119,8 +122,13 @@ impl Inputs {
             sockets_to_use: sockets.collect(),
             nodes_per_socket: if keys.iter().any(|key| key.position > 0) { 2 } else { 1 },
             cores_percentage: None,
+            tenants: config.tenants(),
             filters,
         })
+    }
+
+    pub fn tenant_of(&self, slot: usize) -> Option<&String> {
+        self.tenants.iter().cycle().nth(slot)
     }
 
     /// The socket of each slot, in the slots' order.

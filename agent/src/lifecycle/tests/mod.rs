@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use self::world::{Truth, World};
 use super::{Error, Manager, Parts, StartRequest};
 use crate::base::folders::HostSettings;
+use crate::host::drives::Reach;
 
 const PORTS: [u16; 2] = [44_420, 44_422];
 const CLUSTERS: [&str; 2] = ["blue", "green"];
@@ -130,7 +131,8 @@ async fn play(world: &World, manager: &Manager, (event, port, pause): Step) {
     match event {
         Event::Start { cluster, slot, hangs_up } => {
             let patience = Duration::from_millis(if hangs_up { 40 } else { 300_000 });
-            let start = async move { manager.start(request(port, cluster, slot)).await };
+            let start =
+                async move { manager.start(request(port, cluster, slot), Reach::Everything).await };
             tokio::spawn(tokio::time::timeout(patience, start));
         }
         Event::Kill { cluster } => {
@@ -182,7 +184,7 @@ async fn assert_recovers(world: &World, manager: &Manager) {
         assert_eq!(manager.is_up(port, None).await, Ok(false));
     }
     for (port, slot) in PORTS.into_iter().zip(0..) {
-        manager.start(request(port, CLUSTERS[0], slot)).await.unwrap();
+        manager.start(request(port, CLUSTERS[0], slot), Reach::Everything).await.unwrap();
         settle().await;
         assert_eq!(manager.is_up(port, Some(CLUSTERS[0])).await, Ok(true));
         assert_eq!(manager.is_up(port, Some(CLUSTERS[1])).await, Ok(false));
@@ -243,7 +245,7 @@ fn with_proc_hidden_a_kill_takes_the_runtimes_word_and_nothing_less() {
         let (world, folder, port) = (World::default(), folder(), PORTS[0]);
         with_agent(&world, folder.path(), async |manager| {
             let_runtime_work(&world);
-            manager.start(request(port, CLUSTERS[0], 0)).await.unwrap();
+            manager.start(request(port, CLUSTERS[0], 0), Reach::Everything).await.unwrap();
             sleep(Duration::from_secs(5)).await;
             world.0.send_modify(|truth| {
                 truth.is_proc_hidden = true;

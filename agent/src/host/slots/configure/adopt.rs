@@ -58,7 +58,8 @@ impl Run<'_> {
 fn check_slots(config: &Config, inputs: &Inputs) -> anyhow::Result<()> {
     let sockets = Vec::from_iter(config.slots.iter().map(|slot| slot.socket));
     ensure!(inputs.slot_sockets().eq(sockets.clone()), "its slots are on the sockets {sockets:?}");
-    for slot in &config.slots {
+    for (number, slot) in config.slots.iter().enumerate() {
+        ensure!(slot.tenant.as_ref() == inputs.tenant_of(number), "it has other tenants");
         ensure!(slot.max_lvol == inputs.max_lvol, "its max_lvol is {}", slot.max_lvol);
         ensure!(slot.max_size == inputs.max_size, "its max_size is {}", slot.max_size);
         ensure!(slot.ssd_pcis.is_empty() == inputs.filters.lblk, "it is for the other device mode");

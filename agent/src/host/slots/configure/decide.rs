@@ -51,6 +51,14 @@ impl Run<'_> {
             bail!("the config belongs to {owner:?}, not to {:?}{objection}", self.owner());
         }
 
+        if let Some(owner) = other_owner.filter(|_| self.has_owners()) {
+            bail!(
+                "the config belongs to {owner:?}, not to {:?}, and a cluster may have a storage \
+                 node on it: see `spdk-agent slots`",
+                self.owner()
+            );
+        }
+
         if let Err(corrupt @ ReadError::Corrupt { .. }) = snapshot.record() {
             self.console.warn(&format!("{corrupt}; going on as if there were no record"));
         }

@@ -6,6 +6,7 @@ mod apply;
 mod changes;
 mod decide;
 mod journal;
+mod owned;
 mod propose;
 mod upgrade;
 
@@ -16,8 +17,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 pub use apply::Step;
 
 use self::decide::Decision;
+use self::owned::Encroachment;
 use self::propose::Proposal;
 use super::config::Config;
+use super::owners::OwnerFile;
 use super::select::Skipped;
 use super::stamp::{ConfigStamp, DEFAULT_OWNER, Inputs};
 use super::store::{Snapshot, Store, Stored};
@@ -29,6 +32,8 @@ const TURN_FILE: &str = ".configure.lock";
 pub struct Request {
     pub settings: HostSettings,
     pub owner: Option<String>,
+    /// Which clusters have storage nodes on the slots.
+    pub owners: OwnerFile,
     pub task: Task,
     /// Whether to plan anew although the settings are those of the config.
     pub replans: bool,
@@ -134,7 +139,10 @@ impl Run<'_> {
         }
         let _turn = self.await_turn()?;
         let snapshot = self.healed_files()?;
-        if self.is_another_owners(&snapshot) && self.activity(&snapshot) == Activity::Idle {
+        if self.is_another_owners(&snapshot)
+            && !self.has_owners()
+            && self.activity(&snapshot) == Activity::Idle
+        {
             self.set_aside()?;
             self.tell_way_back();
         }
@@ -203,7 +211,23 @@ impl Run<'_> {
     }
 
     fn replan(&self, inputs: &Inputs, snapshot: &Snapshot) -> anyhow::Result<Config> {
-        let proposal = self.propose(inputs, snapshot);
+        let proposal = self.propose(inputs, snapshot).and_then(|proposal| {
+            self.spare_owned(
+                &self.stamped(inputs, &proposal),
+                &proposal.steps,
+                self.request.replans,
+            )?;
+            Ok(proposal)
+        });
+        // An init container that failed would keep the owner from the node API.
+        if let (Err(cause), Ok(stored)) = (&proposal, snapshot.stored())
+            && cause.is::<Encroachment>()
+            && !self.request.replans
+        {
+            self.console.warn(&format!("nothing is changed, since {cause}"));
+            self.report_kept(Some(&stored));
+            return Ok(stored.config);
+        }
         if self.request.dry_run {
             return proposal.map(|proposal| proposal.config);
         }
@@ -224,7 +248,9 @@ impl Run<'_> {
             None => self.request.replans,
         });
         let agreed = match agreed {
-            Err(cause) if is_current => bail!("{cause:#}; the config stays as it was"),
+            Err(cause) if is_current || self.has_owners() => {
+                bail!("{cause:#}; the config stays as it was")
+            }
             agreed => agreed,
         };
         // A question can stay open for a long time.
@@ -247,13 +273,17 @@ impl Run<'_> {
             self.set_aside()?;
             self.take_steps(inputs, &mut proposal)?;
         }
-        let record = ConfigStamp::new(self.owner(), inputs, proposal.selection.identities())
-            .placed_as(&proposal.config);
-        let stored = Stored { config: proposal.config.clone(), record: Some(record) };
+        let stored = self.stamped(inputs, &proposal);
         self.write_system_info(&proposal)?;
         self.replace(&stored, None)?;
         self.load_drivers(&stored.config);
         Ok(stored.config)
+    }
+
+    fn stamped(&self, inputs: &Inputs, proposal: &Proposal) -> Stored {
+        let record = ConfigStamp::new(self.owner(), inputs, proposal.selection.identities())
+            .placed_as(&proposal.config);
+        Stored { config: proposal.config.clone(), record: Some(record) }
     }
 
     /// Writes `stored`, unless the files are no longer the `basis` that it was made from.

@@ -39,12 +39,13 @@ impl Run<'_> {
             self.console
                 .warn(&format!("only masks, drives and interfaces are adopted, not that {edit}"));
         }
+        let record = written
+            .record
+            .clone()
+            .map(|record| ConfigStamp { drives, ..record }.placed_as(&config));
+        let stored = Stored { config: config.clone(), record };
+        self.spare_owned(&stored, &[], true)?;
         if !self.request.dry_run {
-            let record = written
-                .record
-                .clone()
-                .map(|record| ConfigStamp { drives, ..record }.placed_as(&config));
-            let stored = Stored { config: config.clone(), record };
             if snapshot.stored().as_ref() != Ok(&stored) {
                 self.replace(&stored, Some(snapshot))?;
             }

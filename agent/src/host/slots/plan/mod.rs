@@ -74,7 +74,7 @@ pub fn plan(
             slot.lay_out(topology, cpus);
             slot.size_memory();
         }
-        slots.push(slot);
+        slots.push(Slot { tenant: inputs.tenant_of(number).cloned(), ..slot });
     }
     let config = Config::new(slots);
     check_applicable(&config, &topology.cpus())?;

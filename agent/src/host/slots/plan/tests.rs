@@ -17,6 +17,7 @@ pub fn inputs(sockets: &[Socket], nodes_per_socket: usize, max_lvol: u64) -> Inp
         sockets_to_use,
         nodes_per_socket,
         cores_percentage: None,
+        tenants: Vec::new(),
         filters,
     }
 }

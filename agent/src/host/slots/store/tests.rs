@@ -10,6 +10,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
+use crate::host::drives::Reach;
+use crate::host::slots::OwnerFile;
 use crate::host::slots::persist_node_config;
 use crate::host::slots::plan::plan;
 use crate::host::slots::plan::tests::{drives, inputs, topology};
@@ -41,7 +43,8 @@ fn put(store: &Store, name: &str, content: impl AsRef<[u8]>) {
 }
 
 fn persist(store: &Store, body: Value) -> anyhow::Result<()> {
-    persist_node_config(store, serde_json::from_value(body).unwrap())
+    let owners = OwnerFile::new(&store.folder, |_| Vec::new());
+    persist_node_config(store, &owners, &Reach::Everything, serde_json::from_value(body).unwrap())
 }
 
 #[test]

@@ -34,13 +34,13 @@ pub struct DnsSettings {
     host: String,
     proxy_service: String,
     node_api_service: String,
-    /// `None` if the node API gets no record.
-    node_api_port: Option<u16>,
+    /// One for each tenant, and none if the node API gets no record.
+    node_api_ports: Vec<u16>,
 }
 
 impl DnsSettings {
-    /// `node_api_port` is `None` if this agent serves no node API.
-    pub fn read(sources: &mut Sources, node_api_port: Option<u16>) -> Self {
+    /// `node_api_ports` is empty if this agent serves no node API.
+    pub fn read(sources: &mut Sources, node_api_ports: Vec<u16>) -> Self {
         let DnsLabel(proxy_service) = sources.get(&PROXY_SERVICE);
         let DnsLabel(node_api_service) = sources.get(&NODE_API_SERVICE);
         if proxy_service == node_api_service {
@@ -51,7 +51,7 @@ impl DnsSettings {
             host: read_host(sources).unwrap_or_default(),
             proxy_service,
             node_api_service,
-            node_api_port: node_api_port.filter(|_| !is_off),
+            node_api_ports: if is_off { Vec::new() } else { node_api_ports },
         }
     }
 }

@@ -33,9 +33,9 @@ pub fn for_memberships(
         if ports.has_gaps {
             record.rpc_ports.extend(old.rpc_ports);
         }
-        if settings.node_api_port.is_some() {
+        if !settings.node_api_ports.is_empty() {
             let node_api = name(&names.node_api_service, &settings.node_api_service);
-            records.entry(node_api).or_default().api_port = settings.node_api_port;
+            records.entry(node_api).or_default().api_ports.clone_from(&settings.node_api_ports);
         }
     }
     records
@@ -46,7 +46,7 @@ pub fn in_the_dark(instances: &BTreeSet<u16>, published: &Records) -> Records {
     let listed: BTreeSet<u16> =
         published.values().flat_map(|record| record.rpc_ports.iter().copied()).collect();
     let mut records = published.clone();
-    for record in records.values_mut().filter(|record| record.api_port.is_none()) {
+    for record in records.values_mut().filter(|record| record.api_ports.is_empty()) {
         record.instance_ports.extend(instances - &listed);
         record.rpc_ports.extend(instances - &listed);
     }
@@ -64,7 +64,7 @@ pub fn with_usual_names(settings: &DnsSettings, published: &Records) -> Records 
     for Name { service, host } in without_sibling(settings, &records) {
         if service == *proxy {
             let name = Name { service: node_api.clone(), host };
-            records.entry(name).or_default().api_port = settings.node_api_port;
+            records.entry(name).or_default().api_ports.clone_from(&settings.node_api_ports);
         } else if service == *node_api {
             records.entry(Name { service: proxy.clone(), host }).or_default();
         }
@@ -76,7 +76,7 @@ pub fn with_usual_names(settings: &DnsSettings, published: &Records) -> Records 
 pub fn without_sibling(settings: &DnsSettings, records: &Records) -> Vec<Name> {
     let is_alone = |name: &Name| records.keys().filter(|it| it.host == name.host).count() == 1;
     let lone = records.iter().filter(|(name, record)| {
-        let needs_one = settings.node_api_port.is_some() || record.api_port.is_some();
+        let needs_one = !settings.node_api_ports.is_empty() || !record.api_ports.is_empty();
         needs_one && name.host.starts_with(&settings.host) && is_alone(name)
     });
     lone.map(|(name, _)| name.clone()).collect()
@@ -91,7 +91,7 @@ mod tests {
             host: "w1".into(),
             proxy_service: "proxy".into(),
             node_api_service: "api".into(),
-            node_api_port: None,
+            node_api_ports: Vec::new(),
         }
     }
 
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_missing_sibling_is_added_if_its_name_is_the_usual_one() {
-        let settings = DnsSettings { node_api_port: Some(5000), ..settings() };
+        let settings = DnsSettings { node_api_ports: vec![5000], ..settings() };
         let both = with_usual_names(&settings, &Records::new());
         assert_eq!(Vec::from_iter(both.keys().map(Name::to_string)), ["w1.api", "w1.proxy"]);
         for one in both.clone() {

@@ -68,7 +68,8 @@ impl Name {
 /// The ports behind a name.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct DnsRecord {
-    pub api_port: Option<u16>,
+    /// The first is named `api`, and a further tenant's `api-<port>`.
+    pub api_ports: Vec<u16>,
     pub rpc_ports: BTreeSet<u16>,
     /// Those of the RPC ports that no StorageNode vouches for.
     pub instance_ports: BTreeSet<u16>,
@@ -80,7 +81,7 @@ impl DnsRecord {
         for port in slice.ports.iter().flatten() {
             let number = port.port.and_then(|number| u16::try_from(number).ok());
             match port.name.as_deref() {
-                Some(API_PORT_NAME) => record.api_port = number,
+                Some(name) if name.starts_with(API_PORT_NAME) => record.api_ports.extend(number),
                 _ => record.rpc_ports.extend(number),
             }
         }
@@ -97,9 +98,12 @@ impl DnsRecord {
             (names::NODE_LABEL.into(), names::label_value(&node.name_any())),
         ];
         let noted = Vec::from_iter(self.instance_ports.iter().map(u16::to_string)).join(",");
-        let api_port = self.api_port.map(|port| (API_PORT_NAME.to_owned(), port));
+        let api_ports = self.api_ports.iter().enumerate().map(|(number, &port)| match number {
+            0 => (API_PORT_NAME.to_owned(), port),
+            _ => (format!("{API_PORT_NAME}-{port}"), port),
+        });
         let rpc_ports = self.rpc_ports.iter().map(|port| (format!("proxy-{port}"), *port));
-        let ports = api_port.into_iter().chain(rpc_ports).map(|(name, port)| EndpointPort {
+        let ports = api_ports.chain(rpc_ports).map(|(name, port)| EndpointPort {
             name: Some(name),
             port: Some(port.into()),
             protocol: Some("TCP".into()),

@@ -1,0 +1,197 @@
+//! Which cluster owns which slot. Ownership goes with the drives, so it outlasts a new plan.
+//!
+//! This gathers the facts. What they permit is for `host/drives/ownership.rs` to say.
+
+mod file;
+mod starts;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+pub use file::OwnerFile;
+use probes::block::BlockDevice;
+use serde::{Deserialize, Serialize};
+pub use starts::Taking;
+
+use super::persist::SlotEdit;
+use super::store::Stored;
+use crate::host::drives::{Caller, Change, Title, Trespass, permit};
+
+/// A drive as a slot lists it, with its serial if that is known.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownDrive {
+    /// Its PCI address, or in lblk mode its serial.
+    pub id: String,
+    pub serial: Option<String>,
+}
+
+/// What one storage node has of this worker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    /// The start of the cluster's id, as in the pod's name.
+    pub cluster: String,
+    pub tenant: Option<String>,
+    pub rpc_port: u16,
+    /// Its slot's, and those that restarts have added.
+    pub drives: Vec<KnownDrive>,
+    /// Whether its cluster has killed it, and no other has killed since. A removal begins so.
+    #[serde(default)]
+    pub may_be_leaving: bool,
+    /// Edits of its slot. They name no cluster, so they count only once a start bears them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_edits: Vec<SlotEdit>,
+}
+
+/// The holdings, beside the config that says which slots they are.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Owners {
+    pub stored: Option<Stored>,
+    pub holdings: Vec<Holding>,
+    /// The stored instances that the holdings take into account, released or not.
+    pub(super) known_starts: BTreeSet<String>,
+}
+
+impl KnownDrive {
+    pub fn new(id: impl ToString, serial: Option<String>) -> Self {
+        Self { id: id.to_string(), serial }
+    }
+
+    fn has_serial_of(&self, other: &Self) -> bool {
+        self.serial.is_some() && self.serial == other.serial
+    }
+
+    fn is_in_place_of(&self, other: &Self) -> bool {
+        self.id.eq_ignore_ascii_case(&other.id)
+    }
+
+    /// In the same place, and not known to be another.
+    fn is_exactly(&self, other: &Self) -> bool {
+        self.is_in_place_of(other)
+            && (self.serial.is_none() || other.serial.is_none() || self.has_serial_of(other))
+    }
+
+    pub(super) fn may_be(&self, other: &Self) -> bool {
+        self.is_exactly(other) || self.has_serial_of(other)
+    }
+}
+
+impl Stored {
+    pub(super) fn drives_of(&self, slot: usize) -> Vec<KnownDrive> {
+        let known = |id: &str| match self.has_block_device(id) {
+            true => KnownDrive::new(id, Some(id.to_owned())),
+            false => KnownDrive::new(id, self.identity(id).and_then(|it| it.serial.clone())),
+        };
+        self.config.slots[slot].drives().map(known).collect()
+    }
+}
+
+impl Owners {
+    /// What the config alone tells, which is the tenants.
+    pub fn of_config(stored: Option<Stored>) -> Self {
+        Self { stored, ..Self::default() }
+    }
+
+    /// The slots that have `drive`, or parts of it, or else another drive in its place.
+    pub fn slots_of(&self, drive: &KnownDrive) -> Vec<usize> {
+        let Some(stored) = &self.stored else { return Vec::new() };
+        let all = || 0..stored.config.slots.len();
+        let having = |is_it: &dyn Fn(&KnownDrive) -> bool| {
+            Vec::from_iter(all().filter(|slot| stored.drives_of(*slot).iter().any(is_it)))
+        };
+        let has_part = |slot: &usize| {
+            let mut parts = stored.config.slots[*slot].block_entries().iter();
+            drive.serial.is_some() && parts.any(|it| it.parent_serial == drive.serial)
+        };
+        let is_held = |own: &_| self.held_drives().any(|it| it.has_serial_of(own));
+        let found = [
+            having(&|own| own.is_exactly(drive)),
+            having(&|own| own.has_serial_of(drive)),
+            all().filter(has_part).collect(),
+            having(&|own| own.is_in_place_of(drive) && !is_held(own)),
+        ];
+        found.into_iter().find(|slots| !slots.is_empty()).unwrap_or_default()
+    }
+
+    pub fn is_of_slot(&self, holding: &Holding, slot: usize) -> bool {
+        holding.drives.iter().any(|drive| self.slots_of(drive).contains(&slot))
+    }
+
+    pub fn of_slot(&self, slot: usize) -> Option<&Holding> {
+        self.holdings.iter().find(|holding| self.is_of_slot(holding, slot))
+    }
+
+    /// The holdings that `drive` is part of, by itself or by its slot.
+    pub fn of_drive(&self, drive: &KnownDrive) -> Vec<&Holding> {
+        let slots = self.slots_of(drive);
+        let has_it = |holding: &&Holding| match &slots[..] {
+            [] => holding.drives.iter().any(|it| it.may_be(drive)),
+            slots => slots.iter().any(|slot| self.is_of_slot(holding, *slot)),
+        };
+        self.holdings.iter().filter(has_it).collect()
+    }
+
+    /// What stands for `device`: itself if it is known, or else the disk that it lies on.
+    pub fn known_device(&self, device: &BlockDevice) -> KnownDrive {
+        let known = |serial: &String| KnownDrive::new(serial, Some(serial.clone()));
+        let own = known(&device.serial);
+        let disk = device.parent_serial.as_ref().filter(|_| self.titles(&own).is_empty());
+        disk.map_or(own, known)
+    }
+
+    /// Whether `caller` may make `change` to `drive`, as far as tenants and owners go.
+    pub fn permit(
+        &self,
+        drive: &KnownDrive,
+        caller: Caller<'_>,
+        change: Change,
+    ) -> Result<(), Trespass> {
+        self.titles(drive).into_iter().try_for_each(|title| permit(title, caller, change))
+    }
+
+    /// Whether `drive` is only other tenants'.
+    pub fn hides(&self, drive: &KnownDrive, caller: Caller<'_>) -> bool {
+        let titles = self.titles(drive);
+        !titles.is_empty() && titles.iter().all(|title| !caller.reach.includes(title.tenant))
+    }
+
+    /// Notes a kill, which names its cluster unlike the clearing of drives that may follow it.
+    pub fn note_kill(&mut self, port: u16, caller: Caller<'_>) {
+        let reached = |it: &&mut Holding| caller.reach.includes(it.tenant.as_deref());
+        for holding in self.holdings.iter_mut().filter(reached) {
+            match caller.cluster {
+                Some(cluster) if cluster != holding.cluster => holding.may_be_leaving = false,
+                _ => holding.may_be_leaving |= holding.rpc_port == port,
+            }
+        }
+    }
+
+    pub fn release(&mut self, holdings: &[Holding]) {
+        self.holdings.retain(|holding| !holdings.contains(holding));
+    }
+
+    fn titles(&self, drive: &KnownDrive) -> Vec<Title<'_>> {
+        match &self.slots_of(drive)[..] {
+            [] => self.of_drive(drive).into_iter().map(Holding::title).collect(),
+            slots => slots.iter().flat_map(|slot| self.titles_of_slot(*slot)).collect(),
+        }
+    }
+
+    fn titles_of_slot(&self, slot: usize) -> impl Iterator<Item = Title<'_>> {
+        let tenant = self.stored.as_ref().and_then(|it| it.config.slots[slot].tenant.as_deref());
+        let holdings = self.holdings.iter().filter(move |it| self.is_of_slot(it, slot));
+        let unowned = Title { tenant, cluster: None, may_be_leaving: false };
+        [unowned].into_iter().chain(holdings.map(move |it| Title { tenant, ..it.title() }))
+    }
+
+    fn held_drives(&self) -> impl Iterator<Item = &KnownDrive> {
+        self.holdings.iter().flat_map(|holding| &holding.drives)
+    }
+}
+
+impl Holding {
+    fn title(&self) -> Title<'_> {
+        let (tenant, cluster) = (self.tenant.as_deref(), Some(self.cluster.as_str()));
+        Title { tenant, cluster, may_be_leaving: self.may_be_leaving }
+    }
+}
