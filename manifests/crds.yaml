@@ -308,6 +308,28 @@ spec:
                     default: ""
                     description: How many of the instances are up, such as 1/2.
                     type: string
+                  slotOwners:
+                    description: The slots on which a cluster has a storage node. Absent if that cannot be told.
+                    items:
+                      properties:
+                        cluster:
+                          description: The start of the owner's id.
+                          type: string
+                        port:
+                          description: The storage node's RPC port.
+                          format: int32
+                          type: integer
+                        slot:
+                          description: The slot's number. Absent if the config no longer has its drives.
+                          format: int32
+                          nullable: true
+                          type: integer
+                      required:
+                      - cluster
+                      - port
+                      type: object
+                    nullable: true
+                    type: array
                   slots:
                     description: The slots in the valid config.
                     format: int32

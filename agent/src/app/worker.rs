@@ -138,7 +138,11 @@ impl RunSettings {
         let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
         let storage = (!self.probe_only).then(|| StorageState {
             instances: app.instances.clone(),
-            config: slots::watch_config(&self.host, &app.metrics),
+            config: slots::watch_config(
+                &self.host,
+                lifecycle::owner_file(&self.host.state_dir),
+                &app.metrics,
+            ),
             dns: self.dns,
             ops_address: self.ops_address,
         });

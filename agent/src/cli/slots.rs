@@ -7,7 +7,9 @@ use super::BadUsage;
 use super::output::{print, print_json, table};
 use crate::base::folders::HostSettings;
 use crate::base::settings::{Flags, Setting, Settings};
-use crate::host::slots::{Config, Holding, KnownDrive, Owners, Report, Slot, Store, cpus};
+use crate::host::slots::{
+    Config, Holding, KnownDrive, Owners, Report, Slot, SlotOwner, Store, cpus,
+};
 use crate::lifecycle::{owner_file, require_stopped};
 
 #[derive(clap::Args)]
@@ -41,15 +43,6 @@ struct Listing {
     slot_owners: Option<Vec<SlotOwner>>,
 }
 
-#[derive(Serialize)]
-struct SlotOwner {
-    /// `None` if the config no longer has its drives.
-    slot: Option<usize>,
-    cluster: String,
-    rpc_port: u16,
-    drives: Vec<String>,
-}
-
 impl Slots {
     pub fn settings() -> Vec<&'static Setting> {
         HostSettings::declared()
@@ -66,7 +59,7 @@ impl Slots {
         let store = Store::new(state_dir);
         let path = store.path();
         let report = tokio::task::spawn_blocking(move || Report::read(&host, &store)).await?;
-        let listing = Listing { report, slot_owners: owners.as_ref().ok().map(slot_owners) };
+        let listing = Listing { report, slot_owners: owners.as_ref().ok().map(Owners::list) };
         let report = &listing.report;
         match &report.config {
             _ if self.json => print_json(&listing)?,
@@ -133,18 +126,6 @@ async fn release(settings: &HostSettings, slot: &str) -> anyhow::Result<()> {
     print(format!(
         "Released from cluster {clusters}. Any cluster may now take and format the slot."
     ))
-}
-
-fn slot_owners(owners: &Owners) -> Vec<SlotOwner> {
-    let owner = |holding: &Holding| SlotOwner {
-        slot: holding.drives.iter().flat_map(|drive| owners.slots_of(drive)).next(),
-        cluster: holding.cluster.clone(),
-        rpc_port: holding.rpc_port,
-        drives: holding.drives.iter().map(|drive| drive.id.clone()).collect(),
-    };
-    let mut all = Vec::from_iter(owners.holdings.iter().map(owner));
-    all.sort_by_key(|owner| owner.slot);
-    all
 }
 
 fn owner_table(owners: &[SlotOwner]) -> String {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::Cluster;
+use spdk_agent_tests::cluster::{Cluster, poll};
 use spdk_agent_tests::http::Endpoint;
 use spdk_agent_tests::kubelet::StandIn;
 use spdk_agent_tests::snode::{Reply, Snode};
@@ -82,6 +82,11 @@ pub fn a_slot_is_its_clusters_until_that_leaves_or_is_released(cluster: &Cluster
     let owner = json!({"slot": 0, "cluster": &rig.cluster_id[..6], "rpc_port": PORT, "drives": [drive(PORT)]});
     assert_eq!(rig.owners(), json!([owner]));
     assert!(rig.cli("slots").success().contains(&rig.cluster_id[..6]));
+    let shown = json!([{"slot": 0, "cluster": &rig.cluster_id[..6], "port": PORT}]);
+    poll("the StorageAgent shows the owner", || {
+        let object = cluster.admin.get(&rig.worker.storage_agent_path())?;
+        (object["status"]["agent"]["slotOwners"] == shown).then_some(())
+    });
     rig.assert_cli_fails("slots release 0", "its SPDK runs");
     rig.assert_cli_fails("slots release 4", "neither a slot");
     rig.kill(PORT);

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
+use super::owners::{OwnerFile, SlotOwner};
 use super::report::Report;
 use super::store::Store;
 use super::survey::DriveState;
@@ -38,16 +39,19 @@ pub struct Summary {
     pub slots: usize,
     pub drives: usize,
     pub present_drives: usize,
+    /// `None` if they cannot be read.
+    pub slot_owners: Option<Vec<SlotOwner>>,
 }
 
 impl Summary {
-    fn of(report: &Report) -> Self {
+    fn of(report: &Report, slot_owners: Option<Vec<SlotOwner>>) -> Self {
         let present = report.drives.iter().filter(|drive| drive.state == DriveState::Present);
         Self {
             owner: report.owner.clone(),
             slots: report.config.as_ref().map_or(0, |config| config.slots.len()),
             drives: report.drives.len(),
             present_drives: present.count(),
+            slot_owners,
         }
     }
 }
@@ -60,7 +64,7 @@ pub struct ConfigWatch {
 }
 
 /// Compares the config with the host, on a timer and when drives come or go.
-pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> ConfigWatch {
+pub fn watch_config(settings: &HostSettings, owners: OwnerFile, metrics: &Metrics) -> ConfigWatch {
     let (latest, hints) = (Arc::new(Latest::default()), Arc::new(Notify::new()));
     metrics.add(latest.clone());
     let listener = Arc::downgrade(&hints);
@@ -71,16 +75,24 @@ pub fn watch_config(settings: &HostSettings, metrics: &Metrics) -> ConfigWatch {
     let (findings, finding) = watch::channel(Finding::Unknown);
     let (summaries, summary) = watch::channel(None);
     let publisher = Publisher { latest, findings, summaries };
-    tasks::spawn("config watch", rescan(settings.clone(), hints, publisher));
+    tasks::spawn("config watch", rescan(settings.clone(), owners, hints, publisher));
     ConfigWatch { finding, summary }
 }
 
-async fn rescan(settings: HostSettings, hints: Arc<Notify>, publisher: Publisher) {
-    let unknown = |cause: String| Report { unknown: Some(cause), ..Report::default() };
+async fn rescan(
+    settings: HostSettings,
+    owners: OwnerFile,
+    hints: Arc<Notify>,
+    publisher: Publisher,
+) {
+    let unknown = |cause: String| (Report { unknown: Some(cause), ..Report::default() }, None);
     settings.await_view().await;
     loop {
         let (host, store) = (settings.host.clone(), Store::new(&settings.state_dir));
-        let mut scan = tokio::task::spawn_blocking(move || Report::read(&host, &store));
+        let owners = owners.clone();
+        let mut scan = tokio::task::spawn_blocking(move || {
+            (Report::read(&host, &store), owners.read().ok().map(|it| it.list()))
+        });
         let scanned = match tokio::time::timeout(SCAN_PATIENCE, &mut scan).await {
             Ok(scanned) => scanned,
             Err(_) => {
@@ -102,10 +114,10 @@ struct Publisher {
 }
 
 impl Publisher {
-    fn publish(&self, report: Report) {
+    fn publish(&self, (report, owners): (Report, Option<Vec<SlotOwner>>)) {
         let (finding, unknown) = (report.finding(), report.unknown.clone());
         if unknown.is_none() {
-            self.summaries.send_replace(Some(Summary::of(&report)));
+            self.summaries.send_replace(Some(Summary::of(&report, owners)));
         }
         let previous = self.latest.0.lock().replace(report);
         if let Some(cause) = &unknown

@@ -68,6 +68,8 @@ pub struct AgentStatus {
     pub config_owner: Option<String>,
     /// The slots in the valid config.
     pub slots: Option<i32>,
+    /// The slots on which a cluster has a storage node. Absent if that cannot be told.
+    pub slot_owners: Option<Vec<SlotOwnerStatus>>,
     /// How many of the slots' drives are present, such as 3/4.
     pub drives_present: Option<String>,
     /// How many of the instances are up, such as 1/2.
@@ -78,6 +80,17 @@ pub struct AgentStatus {
     pub capable_of: String,
     /// The verdict of each probe.
     pub capabilities: Vec<Capability>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SlotOwnerStatus {
+    /// The slot's number. Absent if the config no longer has its drives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<i32>,
+    /// The start of the owner's id.
+    pub cluster: String,
+    /// The storage node's RPC port.
+    pub port: i32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

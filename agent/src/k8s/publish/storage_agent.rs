@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 use super::lease::reachable;
 use super::reconciler::{Context, Outcome, Reconciler, has_metadata, run_reconciler};
 use super::view::View;
+use crate::host::slots::SlotOwner;
 use crate::instances::{Instances, State};
 use crate::k8s::client::node::as_owner;
 use crate::k8s::client::request::{Failure, patch_params, post_params};
 use crate::k8s::client::{Worker, names, watch};
 use crate::k8s::kinds::storage_agent::{
-    AgentStatus, Capability, InstanceStatus, StorageAgent, StorageAgentSpec,
+    AgentStatus, Capability, InstanceStatus, SlotOwnerStatus, StorageAgent, StorageAgentSpec,
 };
 
 const PLURAL: &str = "storageagents";
@@ -87,6 +88,12 @@ fn wanted_status(view: &View, shown: Option<&AgentStatus>) -> AgentStatus {
     if let Some(slots) = &view.slots {
         status.config_owner.clone_from(&slots.owner);
         status.slots = slots.slots.try_into().ok();
+        let shown = |owner: &SlotOwner| SlotOwnerStatus {
+            slot: owner.slot.and_then(|slot| slot.try_into().ok()),
+            cluster: owner.cluster.clone(),
+            port: owner.rpc_port.into(),
+        };
+        status.slot_owners = slots.slot_owners.as_ref().map(|it| it.iter().map(shown).collect());
         status.drives_present = Some(format!("{}/{}", slots.present_drives, slots.drives));
     }
     if let Some(report) = &view.capabilities {

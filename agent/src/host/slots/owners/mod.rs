@@ -2,6 +2,7 @@
 //!
 //! This gathers the facts. What they permit is for `host/drives/ownership.rs` to say.
 
+mod drive;
 mod file;
 mod starts;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
+pub use drive::KnownDrive;
 pub use file::OwnerFile;
 use probes::block::BlockDevice;
 use serde::{Deserialize, Serialize};
@@ -17,14 +19,6 @@ pub use starts::Taking;
 use super::persist::SlotEdit;
 use super::store::Stored;
 use crate::host::drives::{Caller, Change, Title, Trespass, permit};
-
-/// A drive as a slot lists it, with its serial if that is known.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KnownDrive {
-    /// Its PCI address, or in lblk mode its serial.
-    pub id: String,
-    pub serial: Option<String>,
-}
 
 /// What one storage node has of this worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,38 +46,14 @@ pub struct Owners {
     pub(super) known_starts: BTreeSet<String>,
 }
 
-impl KnownDrive {
-    pub fn new(id: impl ToString, serial: Option<String>) -> Self {
-        Self { id: id.to_string(), serial }
-    }
-
-    fn has_serial_of(&self, other: &Self) -> bool {
-        self.serial.is_some() && self.serial == other.serial
-    }
-
-    fn is_in_place_of(&self, other: &Self) -> bool {
-        self.id.eq_ignore_ascii_case(&other.id)
-    }
-
-    /// In the same place, and not known to be another.
-    fn is_exactly(&self, other: &Self) -> bool {
-        self.is_in_place_of(other)
-            && (self.serial.is_none() || other.serial.is_none() || self.has_serial_of(other))
-    }
-
-    pub(super) fn may_be(&self, other: &Self) -> bool {
-        self.is_exactly(other) || self.has_serial_of(other)
-    }
-}
-
-impl Stored {
-    pub(super) fn drives_of(&self, slot: usize) -> Vec<KnownDrive> {
-        let known = |id: &str| match self.has_block_device(id) {
-            true => KnownDrive::new(id, Some(id.to_owned())),
-            false => KnownDrive::new(id, self.identity(id).and_then(|it| it.serial.clone())),
-        };
-        self.config.slots[slot].drives().map(known).collect()
-    }
+/// A holding, as reports show it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct SlotOwner {
+    /// `None` if the config no longer has its drives.
+    pub slot: Option<usize>,
+    pub cluster: String,
+    pub rpc_port: u16,
+    pub drives: Vec<String>,
 }
 
 impl Owners {
@@ -164,6 +134,18 @@ impl Owners {
                 _ => holding.may_be_leaving |= holding.rpc_port == port,
             }
         }
+    }
+
+    pub fn list(&self) -> Vec<SlotOwner> {
+        let owner = |holding: &Holding| SlotOwner {
+            slot: holding.drives.iter().flat_map(|drive| self.slots_of(drive)).next(),
+            cluster: holding.cluster.clone(),
+            rpc_port: holding.rpc_port,
+            drives: holding.drives.iter().map(|drive| drive.id.clone()).collect(),
+        };
+        let mut all = Vec::from_iter(self.holdings.iter().map(owner));
+        all.sort_by_key(|owner| owner.slot);
+        all
     }
 
     pub fn release(&mut self, holdings: &[Holding]) {
