@@ -137,8 +137,10 @@ impl Election {
             let asked = Instant::now();
             let read = timeout(trust, send(leases.get_opt(LEASE_NAME))).await;
             let read = read.unwrap_or_else(|_| Err(Failure::timeout(trust)));
-            // Only for the log: the pace is the trust time's.
-            if let Ok(lease) = read.map_err(|failure| retry.failed(what, failure)) {
+            let read = read.map_err(|failure| retry.failed(what, failure));
+            // A leader keeps its pace while that may save its term.
+            let backoff = read.as_ref().err().copied().filter(|_| *mandate.borrow() <= asked);
+            if let Ok(lease) = read {
                 retry.succeeded(what);
                 let ours = (lease.and_then(|lease| lease.spec))
                     .filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity));
@@ -150,6 +152,7 @@ impl Election {
                 let may_act = held.as_ref().is_some_and(|(_, since)| since.elapsed() >= trust);
                 mandate.send_replace(if may_act { asked + trust } else { asked });
             }
+            sleep(backoff.unwrap_or_default()).await;
             sleep_until(asked + trust / READS_PER_TRUST_TIME).await;
         }
     }

@@ -9,6 +9,7 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Config, Resource};
 
 use super::names::DnsLabel;
+use super::retry_after;
 use crate::base::settings::{Setting, Settings, Sources};
 
 const KUBECONFIG: Setting = Setting::value(
@@ -71,7 +72,7 @@ impl ConnectionSettings {
             None => config.default_namespace.trim().to_owned(),
         };
         let client = Client::try_from(config).context("cannot use the Kubernetes credentials")?;
-        Ok(Connection { client, namespace })
+        Ok(Connection { client: retry_after::honoured_by(client), namespace })
     }
 }
 

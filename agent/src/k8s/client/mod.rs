@@ -5,6 +5,7 @@ pub mod names;
 pub mod node;
 pub mod own_pod;
 pub mod request;
+mod retry_after;
 pub mod watch;
 
 pub use node::Worker;

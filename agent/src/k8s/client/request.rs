@@ -136,3 +136,19 @@ impl Retry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_that_fail_together_come_back_apart() {
+        let longest_delay = |_| {
+            let mut retry = Retry::default();
+            (0..10).map(|_| retry.failed("x", Failure::new("no"))).last().unwrap()
+        };
+        let delays = std::collections::BTreeSet::from_iter((0..20).map(longest_delay));
+        assert!(delays.len() > 10, "{delays:?}");
+        assert!(delays.iter().all(|it| (LONGEST_DELAY..=2 * LONGEST_DELAY).contains(it)));
+    }
+}
