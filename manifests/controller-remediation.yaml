@@ -1,5 +1,5 @@
 # Generated from the chart by scripts/manifests.sh. Do not edit.
-# Apply this with `kubectl --namespace NAME` for each of the controller's --remediate-namespaces.
+# Apply this with `kubectl --namespace NAME` for each namespace of a PodRemediator or of --remediate-namespaces.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -14,6 +14,12 @@ rules:
     verbs: [list, watch]
   - apiGroups: [self-node-remediation.medik8s.io]
     resources: [selfnoderemediations, selfnoderemediationtemplates]
+    verbs: [list, watch]
+  - apiGroups: [fence-agents-remediation.medik8s.io]
+    resources: [fenceagentsremediations, fenceagentsremediationtemplates]
+    verbs: [list, watch]
+  - apiGroups: [machine-deletion-remediation.medik8s.io]
+    resources: [machinedeletionremediations, machinedeletionremediationtemplates]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -54,6 +54,13 @@ rules:
   - apiGroups: [storage.simplyblock.io]
     resources: [storagenodes]
     verbs: [list, watch]
+  # It patches only their finalizer and their status.
+  - apiGroups: [node-agent.storage.simplyblock.io]
+    resources: [podremediators]
+    verbs: [list, watch, patch]
+  - apiGroups: [node-agent.storage.simplyblock.io]
+    resources: [podremediators/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

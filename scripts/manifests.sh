@@ -27,7 +27,7 @@ render spdk-pods --set nodeApi.insecure=true
 render controller --set controller.enabled=true
 render controller-deployment --set controller.enabled=true
 render controller-remediation --set 'controller.enabled=true,controller.remediateNamespaces={any}'
-hint="# Apply this with \`kubectl --namespace NAME\` for each of the controller's --remediate-namespaces."
+hint="# Apply this with \`kubectl --namespace NAME\` for each namespace of a PodRemediator or of --remediate-namespaces."
 sed --in-place -e '/^  namespace: "any"$/d' -e "1a $hint" "$output/controller-remediation.yaml"
 
 cat >"$output/namespace.yaml" <<END

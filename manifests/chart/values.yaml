@@ -185,7 +185,9 @@ podMonitor:
 controller:
   enabled: false
   replicas: 2
-  # Where it may delete the claims of local volumes, and their pods.
+  # Where a PodRemediator may have it delete the claims of local volumes, and their pods.
+  podRemediatorNamespaces: []
+  # Where it does that with no PodRemediator, on the two terms below.
   remediateNamespaces: []
   # Only report what it would delete.
   dryRun: true

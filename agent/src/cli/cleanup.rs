@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 
 use super::output::print;
 use crate::base::settings::{Flags, Setting, Settings, Sources};
-use crate::controller::remediation::marks::{Marks, full_name};
+use crate::controller::remediation::marks::{Marks, annotate, full_name};
 use crate::k8s::client::Worker;
 use crate::k8s::client::connection::{Connection, ConnectionSettings};
 use crate::k8s::client::names::NodeName;
@@ -115,7 +115,7 @@ async fn remove_marks(
         return claims.iter().try_for_each(|it| print(format!("would remove {}", describe(it))));
     }
     for claim in &claims {
-        let removal = marks.set(&connection.client, claim, None).await;
+        let removal = annotate(&connection.client, claim, marks.replacement(None)).await;
         removal.with_context(|| format!("cannot remove {}", describe(claim)))?;
         print(format!("removed {}", describe(claim)))?;
     }

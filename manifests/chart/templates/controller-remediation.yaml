@@ -1,4 +1,5 @@
-{{- if and .Values.controller.enabled .Values.controller.remediateNamespaces }}
+{{- $namespaces := concat (.Values.controller.remediateNamespaces | default list) (.Values.controller.podRemediatorNamespaces | default list) | uniq }}
+{{- if and .Values.controller.enabled $namespaces }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,6 +14,12 @@ rules:
   - apiGroups: [self-node-remediation.medik8s.io]
     resources: [selfnoderemediations, selfnoderemediationtemplates]
     verbs: [list, watch]
+  - apiGroups: [fence-agents-remediation.medik8s.io]
+    resources: [fenceagentsremediations, fenceagentsremediationtemplates]
+    verbs: [list, watch]
+  - apiGroups: [machine-deletion-remediation.medik8s.io]
+    resources: [machinedeletionremediations, machinedeletionremediationtemplates]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -21,7 +28,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spdk-agent-remediation}
 subjects:
   - {kind: ServiceAccount, name: spdk-agent-controller, namespace: {{ .Release.Namespace | quote }}}
-{{- range .Values.controller.remediateNamespaces }}
+{{- range $namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

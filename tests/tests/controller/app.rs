@@ -9,6 +9,10 @@ use crate::rig::{APPS, await_event, await_object, events, until};
 
 pub const STUCK: &str = "remediation.openstack.org/pvc-stuck-on-node";
 pub const CONSENT: &str = "remediation.openstack.org/safe-to-delete";
+pub const REQUEST_ID: &str = "remediation.openstack.org/request-id";
+pub const CONSENT_ID: &str = "remediation.openstack.org/consent-id";
+pub const REMEDIATOR: &str = "remediation.openstack.org/remediator-uid";
+pub const RECORD: &str = "storage.simplyblock.io/stuck-record";
 pub const OUTAGE: &str = "storage.simplyblock.io/stuck-in-outage";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -54,7 +58,7 @@ impl<'a> Host<'a> {
     }
 
     pub fn patch_ready(&self, condition: Value) {
-        let path = format!("{}/{}/status", paths::NODES, self.name);
+        let path = format!("{}/status", self.path());
         self.cluster.admin.patch(&path, json!({"status": {"conditions": [condition]}}));
     }
 
@@ -78,6 +82,10 @@ impl<'a> Host<'a> {
         self.cluster.admin.patch(fencing, json!({"status": {"phase": "Fencing-Completed"}}));
     }
 
+    pub fn path(&self) -> String {
+        format!("{}/{}", paths::NODES, self.name)
+    }
+
     /// Fails, and is fenced.
     pub fn die(&self) -> String {
         self.set_ready("Unknown");
@@ -88,16 +96,21 @@ impl<'a> Host<'a> {
 
     /// A claim on a `local` volume, named after the Node, and its pod.
     pub fn local_claim(&self) -> Claim<'a> {
-        self.claim_with_pod_on(&self.name)
+        self.local_claim_in(APPS)
+    }
+
+    pub fn local_claim_in(&self, namespace: &'a str) -> Claim<'a> {
+        self.claim_with_pod_on(namespace, &self.name)
     }
 
     /// Like that, with a pod that has no Node yet. Such a pod does not keep a deleted claim.
     pub fn unscheduled_claim(&self) -> Claim<'a> {
-        self.claim_with_pod_on("")
+        self.claim_with_pod_on(APPS, "")
     }
 
-    fn claim_with_pod_on(&self, node: &str) -> Claim<'a> {
-        self.claim(APPS, &self.name, json!({"local": {"path": "/data"}}), HOSTNAME).with_pod(node)
+    fn claim_with_pod_on(&self, namespace: &'a str, node: &str) -> Claim<'a> {
+        self.claim(namespace, &self.name, json!({"local": {"path": "/data"}}), HOSTNAME)
+            .with_pod(node)
     }
 
     /// A claim on a volume of `source`, which is tied to this Node's value of the label `key`.
@@ -124,8 +137,7 @@ impl<'a> Host<'a> {
 
 impl Drop for Host<'_> {
     fn drop(&mut self) {
-        let path = format!("{}/{}", paths::NODES, self.name);
-        let _ = self.cluster.admin.try_send("DELETE", &path, &Value::Null);
+        let _ = self.cluster.admin.try_send("DELETE", &self.path(), &Value::Null);
     }
 }
 
@@ -164,8 +176,17 @@ impl Claim<'_> {
         self.cluster.admin.patch(&self.path, json!({"metadata": {"annotations": annotations}}));
     }
 
+    /// As older operators do it.
     pub fn consent(&self) {
         self.annotate(json!({CONSENT: "true"}));
+    }
+
+    /// Waits for a request, consents to it as today's operators do, and returns its id.
+    #[track_caller]
+    pub fn answer(&self) -> Value {
+        let id = self.await_annotations(|it| it[REQUEST_ID].is_string())[REQUEST_ID].take();
+        self.annotate(json!({CONSENT: "true", CONSENT_ID: id}));
+        id
     }
 
     pub fn annotations(&self) -> Value {
@@ -191,6 +212,14 @@ impl Claim<'_> {
     #[track_caller]
     pub fn await_event(&self, reason: &str) -> String {
         await_event(self.cluster, self.namespace, &self.name, reason)
+    }
+
+    /// Like [`Self::await_hold`], for a reason that it may have given before with another `cause`.
+    #[track_caller]
+    pub fn await_cause(&self, reason: &str, cause: &str) {
+        let tells = |event: &Value| event["message"].as_str().is_some_and(|it| it.contains(cause));
+        until(&format!("{reason} tells: {cause}"), || self.events(reason).iter().any(tells));
+        self.assert_intact();
     }
 
     /// Waits until the controller says why it holds back, and checks that it does.

@@ -5,11 +5,15 @@
 
 mod agents;
 mod app;
+mod fencers;
 mod guards;
 mod interruptions;
 mod other_remediators;
 mod outages;
+mod overload;
 mod relay;
+mod remediator;
+mod resources;
 mod retirement;
 mod rig;
 mod settings;
@@ -42,6 +46,21 @@ const SIDE_BY_SIDE: &[Scenario<fn(&Cluster)>] = scenarios![
     guards::a_pod_on_another_node_holds_the_claim,
     guards::an_unscheduled_pod_waits_for_the_handshake_and_goes_with_its_claim,
     outages::the_reboot_of_the_fencing_is_part_of_the_outage,
+    overload::an_agent_backs_off_and_waits_as_told_while_rpc_goes_on,
+    overload::an_agent_gets_over_a_hung_request_and_a_compacted_watch,
+    resources::the_api_server_refuses_a_bad_spec_with_its_cause,
+    resources::the_default_is_a_dry_run_and_kubectl_shows_it,
+    resources::it_asks_after_fencing_and_takes_only_an_answer_to_that_request,
+    resources::pausing_keeps_consent_and_disabling_removes_it,
+    resources::of_two_resources_one_is_in_charge_and_each_takes_its_marks_along,
+    resources::the_flags_marks_have_an_id_too,
+    resources::a_mark_of_an_earlier_release_keeps_its_consent,
+    fencers::a_failed_timed_out_or_doubled_remediation_does_not_count,
+    fencers::a_vanished_remediation_pauses_and_its_successor_asks_anew,
+    fencers::deleting_the_dead_node_strands_no_claim,
+    fencers::a_node_that_registers_again_has_recovered,
+    fencers::a_machine_deletion_counts_though_it_is_deleted_as_it_finishes,
+    fencers::a_new_machine_of_the_same_name_keeps_only_the_claims_that_it_runs,
 ];
 
 /// Each of these starts its own controllers, or changes what holds for the whole cluster.
@@ -66,6 +85,11 @@ const IN_TURN: &[Scenario<fn(&Cluster)>] = scenarios![
     interruptions::a_kill_at_any_step_is_resumed,
     interruptions::a_change_just_before_a_delete_stops_it,
     interruptions::of_two_controllers_one_acts,
+    resources::a_resource_wins_over_the_flags_until_it_is_gone,
+    resources::an_edit_stops_a_delete_and_the_finalizer_sees_one_through,
+    resources::cleanup_removes_what_a_resource_has_left,
+    fencers::a_recovery_just_before_the_nodes_deletion_ends_the_outage,
+    overload::the_controller_backs_off_waits_as_told_and_goes_on,
     // Last, since it leaves the cluster without StorageAgents.
     retirement::records_go_without_the_crd_and_its_rights,
 ];

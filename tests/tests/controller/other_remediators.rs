@@ -7,8 +7,6 @@ use spdk_agent_tests::{agent_binary, run};
 use crate::app::*;
 use crate::rig::*;
 
-const REMEDIATOR: &str = "remediation.openstack.org/remediator-uid";
-
 pub fn their_claims_are_never_marked_unmarked_or_deleted(cluster: &Cluster) {
     let host = Host::new(cluster, "theirs");
     let claim = |name| {

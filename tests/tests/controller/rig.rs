@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{Cluster, paths};
 use spdk_agent_tests::http::Endpoint;
 use spdk_agent_tests::{Metrics, OPS_PORT, Process, agent_binary, eventually, run};
@@ -41,6 +41,13 @@ pub fn apply(cluster: &Cluster, path: &str, flags: &[&str]) {
 /// Lets the controller remediate in `namespace`.
 pub fn grant(cluster: &Cluster, namespace: &str) {
     apply(cluster, "manifests/controller-remediation.yaml", &["--namespace", namespace]);
+}
+
+/// Adds a namespace in which the controller has the rights to remediate.
+pub fn add_namespace(cluster: &Cluster, name: &str) {
+    cluster.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
+    grant(cluster, name);
+    await_object(cluster, &format!("/api/v1/namespaces/{name}/serviceaccounts/default"), |_| true);
 }
 
 /// Like `eventually`, at a pace that leaves the API server time for the controller.

@@ -5,10 +5,9 @@ use std::borrow::Borrow;
 use serde_json::json;
 use spdk_agent_tests::Process;
 use spdk_agent_tests::cluster::{API_PORT, Cluster};
-use spdk_agent_tests::http::Endpoint;
 
 use crate::app::REMEDIATION_API;
-use crate::relay::PLAIN_PORT;
+use crate::relay::{PLAIN_PORT, plain_proxy};
 use crate::rig::*;
 
 pub struct Stage {
@@ -71,19 +70,9 @@ fn prepare(cluster: &Cluster) -> [Process; 2] {
     apply(cluster, "manifests/controller.yaml", &[]);
     apply(cluster, "tests/fixtures/controller/storage-nodes.yaml", &[]);
     for name in [APPS, MORE_APPS, UNLISTED] {
-        cluster.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
-        grant(cluster, name);
-        await_object(
-            cluster,
-            &format!("/api/v1/namespaces/{name}/serviceaccounts/default"),
-            |_| true,
-        );
+        add_namespace(cluster, name);
     }
     let token = cluster.token("spdk-agent-controller", None);
     let kubeconfig = cluster.kubeconfig("controller", &token, API_PORT);
-    let port = format!("--port={PLAIN_PORT}");
-    let plain =
-        Process::spawn(cluster.kubectl().env("KUBECONFIG", kubeconfig).args(["proxy", &port]));
-    until("kubectl proxy listens", || Endpoint::local(PLAIN_PORT).is_open());
-    [manager, plain]
+    [manager, plain_proxy(cluster, &kubeconfig, PLAIN_PORT)]
 }

@@ -5,6 +5,7 @@ use spdk_agent_tests::cluster::{Cluster, NAMESPACE};
 use spdk_agent_tests::{agent_binary, run};
 
 use crate::app::*;
+use crate::remediator::Remediator;
 use crate::rig::*;
 use crate::stage::{install_health_check, install_template};
 
@@ -23,6 +24,11 @@ pub fn missing_prerequisites_are_named_until_they_are_installed(cluster: &Cluste
     let controller = Controller::acting(cluster, &["--rescan-interval=1s"]);
     controller.await_unready("no NodeHealthCheck and no SelfNodeRemediationTemplate");
     await_event(cluster, NAMESPACE, LEADER_LEASE, "PrerequisitesMissing");
+    let remediator = Remediator::acting_in(cluster, "early", UNLISTED);
+    for kind in ["InputReady", "Ready"] {
+        let condition = remediator.await_condition(kind, "NHC/SNRNotFound");
+        assert!(condition.starts_with("False: there is no NodeHealthCheck"), "{condition}");
+    }
 
     install_health_check(cluster);
     controller.await_unready("there is no SelfNodeRemediationTemplate");
@@ -35,6 +41,7 @@ pub fn missing_prerequisites_are_named_until_they_are_installed(cluster: &Cluste
     install_template(cluster);
     controller.await_ready();
     claim.await_mark();
+    assert!(remediator.await_condition("InputReady", "Found").starts_with("True"));
 }
 
 pub fn the_default_is_a_dry_run(cluster: &Cluster) {

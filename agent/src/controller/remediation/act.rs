@@ -7,35 +7,39 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Resource, ResourceExt};
 
 use super::decide::{Verdict, decide};
-use super::history::History;
-use super::marks::{self, claims, full_name};
-use super::{RemediationSettings, observe};
+use super::marks::{Marks, annotate, claims, full_name};
+use super::observe::{self, Observer};
 use crate::controller::Leadership;
 use crate::k8s::client::request::{Failure, send};
 use crate::k8s::publish::events::Note;
 
 pub(super) async fn carry_out(
     leadership: &Leadership<'_>,
-    settings: &RemediationSettings,
-    history: &mut History,
+    marks: &Marks,
+    observer: &mut Observer<'_>,
     claim: &PersistentVolumeClaim,
     verdict: Verdict,
 ) -> Result<(), Failure> {
-    let (marks, client, name) = (&settings.marks, &leadership.connection.client, full_name(claim));
+    let (client, name) = (&leadership.connection.client, full_name(claim));
     let note = match verdict {
-        Verdict::Healthy | Verdict::NotLocal(_) | Verdict::Hold { .. } => return Ok(()),
-        Verdict::DeleteClaim { .. } | Verdict::DeletePods { .. } => {
-            return delete(leadership, settings, history, claim).await;
+        Verdict::Idle | Verdict::NotLocal(_) | Verdict::Hold { .. } | Verdict::Report(_) => {
+            return Ok(());
         }
-        Verdict::Renew(mark) => return marks::renew(client, claim, &mark).await,
+        Verdict::DeleteClaim { .. } | Verdict::DeletePod { .. } => {
+            return delete(leadership, marks, observer, claim).await;
+        }
+        Verdict::Renew(mark) => return annotate(client, claim, marks.renewal(Some(&mark))).await,
         Verdict::Mark(mark) => {
-            marks.set(client, claim, Some(&mark)).await?;
-            let voided = if marks.has_consent(claim) { "; earlier consent is void" } else { "" };
-            let message = format!("claim {name} is stuck on {}{voided}", mark.node);
+            annotate(client, claim, marks.replacement(Some(&mark))).await?;
+            if mark.record.request.is_none() {
+                return Ok(());
+            }
+            let voided = if marks.has_answer(claim) { "; earlier consent is void" } else { "" };
+            let message = format!("claim {name} is stuck on {}{voided}", mark.record.node);
             Note::warning("ClaimStuck", message)
         }
         Verdict::Unmark(cause) => {
-            marks.set(client, claim, None).await?;
+            annotate(client, claim, marks.replacement(None)).await?;
             let message = format!("removed the mark and any consent from claim {name}: {cause}");
             if claim.metadata.deletion_timestamp.is_some() {
                 let message =
@@ -53,8 +57,8 @@ pub(super) async fn carry_out(
 /// Deletes the claim and then its pods, one by one, for as long as all guards allow it.
 async fn delete(
     leadership: &Leadership<'_>,
-    settings: &RemediationSettings,
-    history: &mut History,
+    marks: &Marks,
+    observer: &mut Observer<'_>,
     claim: &PersistentVolumeClaim,
 ) -> Result<(), Failure> {
     let (connection, name) = (leadership.connection, full_name(claim));
@@ -62,7 +66,7 @@ async fn delete(
     let Some(mut case) = observe::case(connection, claim).await? else { return Ok(()) };
     // Pods that appear meanwhile wait for the next scan, or a ReplicaSet could keep us here.
     for _ in 0..=case.pods.len() {
-        let note = match decide(settings, &observe::world(connection, history).await?, &case) {
+        let note = match decide(marks, &observer.world().await?, &case) {
             Verdict::DeleteClaim { node } => {
                 // With the version, a consent that is withdrawn at this moment still counts.
                 let params = DeleteParams::default().preconditions(Preconditions {
@@ -76,21 +80,25 @@ async fn delete(
                     format!("deleted claim {name}: {node} is fenced, and its operator consents");
                 Note::warning("ClaimDeleted", message)
             }
-            Verdict::DeletePods { node, pods } => {
-                let Some((pod, uid)) = pods.into_iter().next() else { return Ok(()) };
+            Verdict::DeletePod { node, pod, is_forced } => {
                 // With the version, a pod that has just found a live node is spared.
                 let judged = case.pods.extract_if(.., |other| other.name_any() == pod).next();
-                let resource_version = judged.and_then(|pod| pod.resource_version());
-                let params = (DeleteParams::default().grace_period(0))
-                    .preconditions(Preconditions { uid, resource_version });
+                let (uid, resource_version) =
+                    judged.map(|pod| (pod.uid(), pod.resource_version())).unwrap_or_default();
+                let params = DeleteParams {
+                    grace_period_seconds: is_forced.then_some(0),
+                    preconditions: Some(Preconditions { uid, resource_version }),
+                    ..DeleteParams::default()
+                };
                 let pods = observe::pods(connection, &namespace);
                 unless_gone(send(pods.delete(&pod, &params)).await)?;
-                let message = format!("force-deleted pod {pod}, whose claim {name} was on {node}");
+                let done = if is_forced { "force-deleted" } else { "deleted" };
+                let message = format!("{done} pod {pod}, whose claim {name} was on {node}");
                 Note::warning("PodDeleted", message)
             }
             // The next scan comes to the same verdict, and explains it.
             _ => {
-                let message = "a fresh look no longer allows a delete".to_owned();
+                let message = "a fresh look allows no further delete".to_owned();
                 return Err(Failure { code: Failure::CONFLICT, message });
             }
         };

@@ -1,106 +1,141 @@
-//! What medik8s's resources say of a Node's outage.
+//! What medik8s's remediations say of a Node.
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-
-use crate::k8s::publish::conditions;
+use serde_json::Value;
 
 const NODE_NAME_KEY: &str = "remediation.medik8s.io/node-name";
-pub const FENCED_PHASE: &str = "Fencing-Completed";
+const TIMED_OUT_KEY: &str = "remediation.medik8s.io/nhc-timed-out";
+/// On a Node: its Machine, as `namespace/name`.
+pub const MACHINE_KEY: &str = "machine.openshift.io/machine";
 
-/// A SelfNodeRemediation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fencer {
+    SelfNode,
+    FenceAgents,
+    MachineDeletion,
+}
+
+impl Fencer {
+    pub const ALL: [Self; 3] = [Self::SelfNode, Self::FenceAgents, Self::MachineDeletion];
+
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::SelfNode => "self-node-remediation.medik8s.io",
+            Self::FenceAgents => "fence-agents-remediation.medik8s.io",
+            Self::MachineDeletion => "machine-deletion-remediation.medik8s.io",
+        }
+    }
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::SelfNode => "SelfNodeRemediation",
+            Self::FenceAgents => "FenceAgentsRemediation",
+            Self::MachineDeletion => "MachineDeletionRemediation",
+        }
+    }
+
+    fn target(self, object: &DynamicObject) -> Target {
+        let annotated = object.annotations().get(NODE_NAME_KEY);
+        let machine = object.owner_references().iter().find(|owner| owner.kind == "Machine");
+        let named = match (self, machine) {
+            (Self::SelfNode, _) => annotated.or(object.labels().get(NODE_NAME_KEY)),
+            (Self::FenceAgents, _) => annotated,
+            (Self::MachineDeletion, None) => None,
+            (Self::MachineDeletion, Some(machine)) => {
+                let namespace = object.namespace().unwrap_or_default();
+                return Target::Machine(format!("{namespace}/{}", machine.name));
+            }
+        };
+        Target::Node(named.cloned().unwrap_or_else(|| object.name_any()))
+    }
+
+    fn progress(self, object: &DynamicObject) -> Progress {
+        let status = &object.data["status"];
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let succeeded = conditions.find(|it| it["type"] == "Succeeded").unwrap_or(&Value::Null);
+        let reason = succeeded["reason"].as_str().unwrap_or_default();
+        if object.annotations().contains_key(TIMED_OUT_KEY) {
+            return Progress::Failed;
+        }
+        match (self, succeeded["status"].as_str(), reason, status["phase"].as_str()) {
+            (_, Some("False"), ..) if reason.ends_with("NodeNotFound") => Progress::NodeMissing,
+            (_, Some("False"), ..) => Progress::Failed,
+            (Self::SelfNode, .., Some("Reboot-Completed")) => Progress::Rebooted,
+            (Self::SelfNode, .., Some("Fencing-Completed"))
+            | (Self::FenceAgents, Some("True"), "RemediationFinishedSuccessfully", _)
+            | (Self::MachineDeletion, Some("True"), "MachineDeleted", _) => Progress::Finished,
+            _ => Progress::Running,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Running,
+    /// The Node has fenced itself, and its workloads are still to be deleted.
+    Rebooted,
+    Finished,
+    /// The fencer cannot find the Node. That overwrites an earlier success.
+    NodeMissing,
+    /// It has failed, or NodeHealthCheck has timed it out.
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Target {
+    Node(String),
+    Machine(String),
+}
+
+/// A remediation of any of the fencers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fencing {
+    pub fencer: Fencer,
     pub name: String,
     pub uid: String,
-    pub node: String,
-    pub is_complete: bool,
+    target: Target,
+    pub progress: Progress,
     /// Its `timeAssumedRebooted` says nothing: the Node may have come back and failed again by then.
     pub created: Option<Timestamp>,
 }
 
 impl Fencing {
     /// `None` for one that is being deleted, which is how NodeHealthCheck calls it off.
-    pub fn decode(object: &DynamicObject) -> Option<Self> {
-        let named = object.annotations().get(NODE_NAME_KEY).or(object.labels().get(NODE_NAME_KEY));
-        let status = &object.data["status"];
+    pub fn decode(fencer: Fencer, object: &DynamicObject) -> Option<Self> {
         object.metadata.deletion_timestamp.is_none().then(|| Self {
+            fencer,
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
-            node: named.cloned().unwrap_or_else(|| object.name_any()),
-            is_complete: status["phase"] == FENCED_PHASE,
+            target: fencer.target(object),
+            progress: fencer.progress(object),
             created: object.creation_timestamp().map(|time| time.0),
         })
     }
-}
 
-/// One stretch of time in which a Node is not ready.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Outage {
-    node: String,
-    /// The Ready condition's status now: `False`, `Unknown`, or none.
-    status: Option<String>,
-    since: Option<Timestamp>,
-    /// The condition's earlier transitions within this outage, oldest first.
-    earlier: Vec<Option<Timestamp>>,
-}
-
-impl Outage {
-    /// What the Node alone tells of it. `None` if it is ready.
-    pub fn of(node: &Node) -> Option<Self> {
-        let ready = conditions::find(node, "Ready");
-        let changed = ready.and_then(|ready| ready.last_transition_time.clone());
-        let status = ready.map(|ready| ready.status.clone());
-        (status.as_deref() != Some("True")).then(|| Self {
-            node: node.name_any(),
-            status,
-            since: changed.or(node.creation_timestamp()).map(|time| time.0),
-            earlier: Vec::new(),
-        })
+    /// One that is older than the Node was for an earlier Node of that name.
+    pub fn is_for(&self, node: &Node) -> bool {
+        let is_named = match &self.target {
+            Target::Node(name) => node.metadata.name.as_ref() == Some(name),
+            Target::Machine(name) => node.annotations().get(MACHINE_KEY) == Some(name),
+        };
+        is_named && self.created >= node.creation_timestamp().map(|time| time.0)
     }
 
-    /// Joins it to the outage of the Node's version right `before`.
-    pub fn after(self, before: Option<Self>) -> Self {
-        match before {
-            Some(before) if before.ends_as(&self) => before,
-            Some(Self { status, since, mut earlier, .. }) if status != self.status => {
-                earlier.push(since);
-                Self { earlier, ..self }
-            }
-            // A new time for the same status tells of a change that was never stored.
-            _ => self,
-        }
+    pub fn is_live(&self) -> bool {
+        !matches!(self.progress, Progress::NodeMissing | Progress::Failed)
     }
 
-    pub fn ends_as(&self, other: &Self) -> bool {
-        (&self.status, self.since) == (&other.status, other.since)
-    }
-
-    /// The furthest one of this outage. One from before it has fenced a Node that has run since.
-    ///
-    /// `marked` is the id in a claim's mark, which remembers what an earlier controller has seen.
-    pub fn fencing<'a>(&self, all: &'a [Fencing], marked: Option<&str>) -> Option<&'a Fencing> {
-        let began = self.earlier.first().unwrap_or(&self.since);
-        let belongs =
-            |it: &Fencing| it.created >= *began || marked.is_some_and(|id| self.has_id(id, it));
-        let current = all.iter().filter(|it| it.node == self.node && belongs(it));
-        current.max_by_key(|it| (it.is_complete, &it.uid))
-    }
-
-    /// Differs for the next outage, even if nobody saw the Node ready in between.
-    pub fn id(&self, fencing: &Fencing) -> String {
-        id_at(self.since, fencing)
-    }
-
-    /// Whether `id` is its id, or was before the Ready condition changed.
-    pub fn has_id(&self, id: &str, fencing: &Fencing) -> bool {
-        self.earlier.iter().chain([&self.since]).any(|since| id_at(*since, fencing) == id)
+    /// Whether it came after `other`, for the same Node.
+    pub fn doubles(&self, other: &Self) -> bool {
+        self.uid != other.uid && self.target == other.target && self.created >= other.created
     }
 }
 
-fn id_at(since: Option<Timestamp>, fencing: &Fencing) -> String {
-    let since = since.map_or("unknown".into(), |since| since.to_string());
-    format!("v1/{since}/{}", fencing.uid)
+impl std::fmt::Display for Fencing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the {} {}", self.fencer.kind(), self.name)
+    }
 }

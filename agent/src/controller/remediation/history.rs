@@ -2,80 +2,109 @@
 //!
 //! Fencing reboots a Node, which turns `Ready=False` into `Unknown` and gives the condition a new
 //! time. A recovery in between would leave the same Node behind, so only the API server's record
-//! of the versions in between can tell them apart.
+//! of the versions in between can tell them apart. The same goes for a Node that is deleted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 
-use super::fencing::Outage;
+use super::outage::Outage;
 use crate::k8s::client::request::{Failure, send};
+
+/// By the Node's uid: its outage, or `None` if it is ready.
+type Outages = HashMap<String, Option<Outage>>;
 
 /// The outages as of the latest look at the Nodes.
 #[derive(Debug, Clone, Default)]
 pub struct History {
     /// The resource version of that look.
     version: Option<String>,
-    /// By the Node's uid.
-    outages: HashMap<Option<String>, Outage>,
+    present: Outages,
+    /// How the Nodes ended that we saw go.
+    departed: Outages,
+}
+
+fn uid(node: &Node) -> String {
+    node.uid().unwrap_or_default()
 }
 
 impl History {
-    /// Lists the Nodes, and catches up with what they went through since the last time.
-    pub async fn list_nodes(&mut self, api: &Api<Node>) -> Result<Vec<Node>, Failure> {
-        let nodes = send(api.list(&ListParams::default())).await?;
-        let changed = Vec::from_iter(nodes.iter().filter(|node| self.has_missed_a_change(node)));
-        let mut replayed = self.clone();
-        if let Some(version) = self.version.as_ref().filter(|_| !changed.is_empty()) {
-            match send(replayed.replay(api, version, changed)).await {
-                Ok(()) => {}
+    /// Catches up with what the Nodes went through, up to the list of `nodes` at `version`.
+    pub async fn catch_up(
+        &mut self,
+        api: &Api<Node>,
+        nodes: &[Node],
+        version: Option<String>,
+    ) -> Result<(), Failure> {
+        let awaited = self.missed_changes(nodes);
+        if let Some(version) = self.version.as_ref().filter(|_| !awaited.is_empty()) {
+            let mut replayed = self.clone();
+            match send(replayed.replay(api, version, awaited)).await {
+                Ok(()) => *self = replayed,
                 Err(failure) if failure.code == Failure::GONE => {
                     tracing::warn!("a changed Ready condition counts as a new outage: {failure}");
-                    replayed = self.clone();
                 }
                 Err(failure) => return Err(failure),
             }
         }
-        *self = replayed;
-        self.settle(&nodes.items);
-        self.version = nodes.metadata.resource_version;
-        Ok(nodes.items)
+        self.settle(nodes);
+        self.version = version;
+        Ok(())
     }
 
     /// The outage of a Node from the latest look; `None` if it is ready.
     pub fn outage(&self, node: &Node) -> Option<&Outage> {
-        self.outages.get(&node.uid())
+        self.present.get(&uid(node))?.as_ref()
     }
 
-    fn has_missed_a_change(&self, node: &Node) -> bool {
-        Outage::of(node).is_some_and(|now| !self.outage(node).is_some_and(|it| it.ends_as(&now)))
+    /// The outage in which a Node was deleted. The outer `None` is that we did not see it go.
+    pub fn last_outage(&self, node_uid: &str) -> Option<Option<&Outage>> {
+        self.departed.get(node_uid).map(Option::as_ref)
     }
 
-    /// Follows each of the `awaited` Nodes from `version` up to the version that was listed.
+    /// Drops the departures that `earlier` has, once the claims' marks tell of them.
+    pub fn forget_departures(&mut self, earlier: &Self) {
+        self.departed.retain(|uid, _| !earlier.departed.contains_key(uid));
+    }
+
+    /// By uid, the version up to which each such Node has to be followed; `None` for its deletion.
+    fn missed_changes(&self, nodes: &[Node]) -> HashMap<String, Option<String>> {
+        let has_changed = |node: &&Node| {
+            Outage::of(node)
+                .is_some_and(|now| !self.outage(node).is_some_and(|it| it.ends_as(&now)))
+        };
+        let changed = nodes.iter().filter(has_changed).map(|it| (uid(it), it.resource_version()));
+        let listed: HashSet<_> = nodes.iter().map(uid).collect();
+        let gone = self.present.iter().filter(|(uid, it)| it.is_some() && !listed.contains(*uid));
+        changed.chain(gone.map(|(uid, _)| (uid.clone(), None))).collect()
+    }
+
     async fn replay(
         &mut self,
         api: &Api<Node>,
         version: &str,
-        mut awaited: Vec<&Node>,
+        mut awaited: HashMap<String, Option<String>>,
     ) -> kube::Result<()> {
         let mut events = pin!(api.watch(&WatchParams::default(), version).await?);
         while !awaited.is_empty() {
-            let node = match events.try_next().await? {
-                Some(WatchEvent::Added(node) | WatchEvent::Modified(node)) => node,
-                Some(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => continue,
+            let (node, is_deleted) = match events.try_next().await? {
+                Some(WatchEvent::Added(node) | WatchEvent::Modified(node)) => (node, false),
+                Some(WatchEvent::Deleted(node)) => (node, true),
+                Some(WatchEvent::Bookmark(_)) => continue,
                 Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status)),
                 None => return Err(kube::Error::Service("the watch ended early".into())),
             };
-            let Some(index) = awaited.iter().position(|it| it.uid() == node.uid()) else {
-                continue;
-            };
+            let Some(last) = awaited.get(&uid(&node)) else { continue };
             self.follow(&node);
-            if awaited[index].resource_version() == node.resource_version() {
-                awaited.swap_remove(index);
+            if is_deleted {
+                self.depart(&node);
+            }
+            if is_deleted || *last == node.resource_version() {
+                awaited.remove(&uid(&node));
             }
         }
         Ok(())
@@ -83,17 +112,24 @@ impl History {
 
     /// Takes in a Node's very next version.
     pub(super) fn follow(&mut self, node: &Node) {
-        let before = self.outages.remove(&node.uid());
-        self.outages.extend(Outage::of(node).map(|now| (node.uid(), now.after(before))));
+        let before = self.present.remove(&uid(node)).flatten();
+        self.present.insert(uid(node), Outage::of(node).map(|now| now.after(before)));
+    }
+
+    /// Takes in the deletion of a Node that was followed up to then.
+    pub(super) fn depart(&mut self, node: &Node) {
+        self.departed.extend(self.present.remove_entry(&uid(node)));
     }
 
     /// Takes in all Nodes as they are. An outage that was not followed up to here starts anew.
     pub(super) fn settle(&mut self, nodes: &[Node]) {
-        let mut known = std::mem::take(&mut self.outages);
+        let mut known = std::mem::take(&mut self.present);
         for node in nodes {
-            let Some(now) = Outage::of(node) else { continue };
-            let followed = known.remove(&node.uid()).filter(|it| it.ends_as(&now));
-            self.outages.insert(node.uid(), followed.unwrap_or(now));
+            let followed = known.remove(&uid(node)).flatten();
+            let outage =
+                Outage::of(node).map(|now| followed.filter(|it| it.ends_as(&now)).unwrap_or(now));
+            self.present.insert(uid(node), outage);
         }
+        self.departed.extend(known.into_iter().filter(|(_, outage)| outage.is_none()));
     }
 }

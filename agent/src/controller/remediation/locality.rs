@@ -12,11 +12,13 @@ const NODE_KEYS: [&str; 3] =
 const NETWORK_DRIVER: &str = "csi.simplyblock.io";
 
 /// The Node that has the claim's data, or why the claim is not local.
+///
+/// `None` is a volume that is tied to a Node, and leads to none that exists.
 pub fn home<'a>(
     claim: &PersistentVolumeClaim,
     volume: Option<&PersistentVolume>,
     nodes: &'a [Node],
-) -> Result<&'a Node, &'static str> {
+) -> Result<Option<&'a Node>, &'static str> {
     let spec = volume.and_then(|volume| volume.spec.as_ref()).ok_or("it has no volume")?;
     if let Some(owner) = &spec.claim_ref
         && ((&owner.namespace, &owner.name) != (&claim.metadata.namespace, &claim.metadata.name)
@@ -39,19 +41,21 @@ pub fn home<'a>(
     let mut homes = (required.flat_map(|selector| &selector.node_selector_terms))
         .map(|term| only_node(term, is_pin, nodes));
     let first = homes.next().flatten().ok_or("its volume is not tied to exactly one Node")?;
-    if homes.all(|home| home.is_some_and(|home| home.metadata.name == first.metadata.name)) {
+    let name = |home: Option<&'a Node>| home.map(|node| &node.metadata.name);
+    if homes.all(|home| home.is_some_and(|home| name(home) == name(first))) {
         Ok(first)
     } else {
         Err("its volume can be reached from more than one Node")
     }
 }
 
-/// A label's value need not be the Node's name, so it is looked up.
+/// A label's value need not be the Node's name, so it is looked up. The outer `None` is a term that
+/// allows several Nodes.
 fn only_node<'a>(
     term: &NodeSelectorTerm,
     is_pin: fn(&str) -> bool,
     nodes: &'a [Node],
-) -> Option<&'a Node> {
+) -> Option<Option<&'a Node>> {
     let labels = term.match_expressions.iter().flatten().filter(|it| is_pin(&it.key));
     let labels: Vec<_> = labels.filter_map(|it| Some((&it.key, only_value(it)?))).collect();
     let names = term.match_fields.iter().flatten();
@@ -64,7 +68,7 @@ fn only_node<'a>(
         labels.iter().all(|(key, value)| node.labels().get(*key) == Some(*value))
             && names.iter().all(|name| node.metadata.name.as_ref() == Some(*name))
     });
-    matching.next().filter(|_| matching.next().is_none())
+    Some(matching.next()).filter(|_| matching.next().is_none())
 }
 
 fn only_value(requirement: &NodeSelectorRequirement) -> Option<&String> {

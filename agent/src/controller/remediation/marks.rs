@@ -1,10 +1,13 @@
 //! The annotations of the handshake.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::{ListParams, Patch};
 use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::record::{Mark, Record};
 use crate::base::settings::{Setting, Settings, Sources};
 use crate::controller::keys::Key;
 use crate::k8s::client::names::DnsLabel;
@@ -25,24 +28,26 @@ const CONSENT: Setting = Setting::value(
 )
 .default("remediation.openstack.org/safe-to-delete");
 
-/// Beside the stuck mark: the outage that it, and any consent that follows, is for.
-pub const OUTAGE_ANNOTATION: &str = "storage.simplyblock.io/stuck-in-outage";
-/// Other remediators sign their marks with an annotation of this name. We never write it.
+/// The outage that the mark, and any consent that follows, is for.
+const OUTAGE_ANNOTATION: &str = "storage.simplyblock.io/stuck-in-outage";
+/// The [`Record`], as JSON.
+const RECORD_ANNOTATION: &str = "storage.simplyblock.io/stuck-record";
+/// Each remediator signs its marks with an annotation of this name, under whatever prefix.
 const REMEDIATOR_UID: &str = "remediator-uid";
 
-/// Where our marks are, and what they are called.
+/// Annotations to set, or with `None` to remove.
+pub type Changes<'a> = Vec<(&'a str, Option<String>)>;
+
+/// Where the flags put marks, and what all marks are called.
 #[derive(Debug)]
 pub struct Marks {
     pub namespaces: Vec<String>,
-    pub stuck_key: String,
-    pub consent_key: String,
-}
-
-/// Says that a claim is stuck.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mark {
-    pub node: String,
-    pub outage: String,
+    stuck_key: String,
+    request_key: String,
+    remediator_key: String,
+    node_uid_key: String,
+    consent_key: String,
+    consent_id_key: String,
 }
 
 impl Settings for Marks {
@@ -52,54 +57,102 @@ impl Settings for Marks {
         namespaces.sort();
         namespaces.dedup();
         let (Key(stuck_key), Key(consent_key)) = (sources.get(&STUCK), sources.get(&CONSENT));
-        if stuck_key == consent_key || [&*stuck_key, &*consent_key].contains(&OUTAGE_ANNOTATION) {
+        let marks = Self::new(namespaces, stuck_key, consent_key);
+        let mut seen = HashSet::new();
+        if let Some(key) = marks.keys().into_iter().find(|key| !seen.insert(*key)) {
             sources.complain(format!(
-                "--stuck-annotation, --consent-annotation and {OUTAGE_ANNOTATION} must all differ"
+                "--stuck-annotation and --consent-annotation give {key} two meanings"
             ));
         }
-        Self { namespaces, stuck_key, consent_key }
+        marks
     }
 }
 
 impl Marks {
-    pub fn keys(&self) -> [&str; 3] {
-        [&self.stuck_key, OUTAGE_ANNOTATION, &self.consent_key]
+    /// The other keys of each side take the prefix of its first.
+    pub fn new(namespaces: Vec<String>, stuck_key: String, consent_key: String) -> Self {
+        let beside = |key: &str, name| format!("{}{name}", key.trim_end_matches(|it| it != '/'));
+        Self {
+            namespaces,
+            request_key: beside(&stuck_key, "request-id"),
+            remediator_key: beside(&stuck_key, REMEDIATOR_UID),
+            node_uid_key: beside(&stuck_key, "fencing-node-uid"),
+            consent_id_key: beside(&consent_key, "consent-id"),
+            stuck_key,
+            consent_key,
+        }
     }
 
-    /// Whether the claim has a mark of ours, or a part of one.
+    pub fn keys(&self) -> Vec<&str> {
+        self.replacement(None).into_iter().map(|(key, _)| key).collect()
+    }
+
+    /// Whether the claim has anybody's mark, or a part of one.
     pub fn is_marked(&self, claim: &PersistentVolumeClaim) -> bool {
-        let keys = [&*self.stuck_key, OUTAGE_ANNOTATION];
-        keys.iter().any(|key| annotation(claim, key).is_some()) && other_remediator(claim).is_none()
+        let keys = [&*self.stuck_key, OUTAGE_ANNOTATION, RECORD_ANNOTATION];
+        keys.iter().any(|key| annotation(claim, key).is_some())
     }
 
-    /// The outage for which the claim is marked as stuck on `node`.
-    pub fn outage_on<'a>(&self, claim: &'a PersistentVolumeClaim, node: &str) -> Option<&'a str> {
-        annotation(claim, OUTAGE_ANNOTATION)
-            .filter(|_| annotation(claim, &self.stuck_key) == Some(node))
+    /// Whether the claim's operator has been asked for consent, on account of `node`.
+    pub fn is_stuck_on(&self, claim: &PersistentVolumeClaim, node: &str) -> bool {
+        annotation(claim, &self.stuck_key) == Some(node)
     }
 
-    pub fn has_consent(&self, claim: &PersistentVolumeClaim) -> bool {
+    pub fn request<'a>(&self, claim: &'a PersistentVolumeClaim) -> Option<&'a str> {
+        annotation(claim, &self.request_key).filter(|id| !id.is_empty())
+    }
+
+    /// Whether the operator has said yes to anything at all.
+    pub fn has_answer(&self, claim: &PersistentVolumeClaim) -> bool {
         annotation(claim, &self.consent_key) == Some("true")
     }
 
-    /// Sets or removes the mark, if the claim is still as it was read.
-    ///
-    /// The same write removes any consent, so consent beside a mark was given after that mark.
-    pub async fn set(
+    /// What the operator has yet to do, or `None` if it consents to the claim's request.
+    pub fn missing_consent(
         &self,
-        client: &Client,
         claim: &PersistentVolumeClaim,
-        mark: Option<&Mark>,
-    ) -> Result<(), Failure> {
-        let annotations = json!({
-            &self.stuck_key: mark.map(|mark| &mark.node),
-            OUTAGE_ANNOTATION: mark.map(|mark| &mark.outage),
-            &self.consent_key: null,
-        });
-        annotate(client, claim, annotations).await
+        accepts_bare: bool,
+    ) -> Option<String> {
+        let Self { consent_key, consent_id_key, request_key, .. } = self;
+        if !self.has_answer(claim) {
+            return Some(format!("its operator has not set {consent_key}=true"));
+        }
+        match annotation(claim, consent_id_key) {
+            None if accepts_bare => None,
+            None => Some(format!(
+                "its operator has set no {consent_id_key}; an older one needs acceptBareConsent"
+            )),
+            id if id == self.request(claim) => None,
+            _ => Some(format!("its {consent_id_key} is not its {request_key}")),
+        }
     }
 
-    /// The marked claims: all, or those that are stuck on `node`.
+    /// Writes `mark`, and leaves consent as it is.
+    pub fn renewal(&self, mark: Option<&Mark>) -> Changes<'_> {
+        let record = mark.map(|mark| &mark.record);
+        let asked = record.filter(|record| record.request.is_some());
+        let signed = asked.filter(|record| record.remediator.is_some());
+        vec![
+            (OUTAGE_ANNOTATION, mark.map(|mark| mark.outage.clone())),
+            (RECORD_ANNOTATION, record.map(|record| json!(record).to_string())),
+            (&self.stuck_key, asked.map(|record| record.node.clone())),
+            (&self.request_key, asked.and_then(|record| record.request.clone())),
+            (&self.remediator_key, signed.and_then(|record| record.remediator.clone())),
+            (&self.node_uid_key, signed.map(|record| record.node_uid.clone())),
+        ]
+    }
+
+    /// Writes or removes the mark, and removes consent: any beside a mark was given after that mark.
+    pub fn replacement(&self, mark: Option<&Mark>) -> Changes<'_> {
+        let consent = [(&*self.consent_key, None), (&*self.consent_id_key, None)];
+        self.renewal(mark).into_iter().chain(consent).collect()
+    }
+
+    pub fn shows(&self, claim: &PersistentVolumeClaim, mark: &Mark) -> bool {
+        self.renewal(Some(mark)).iter().all(|(key, it)| annotation(claim, key) == it.as_deref())
+    }
+
+    /// The claims with a mark of the flags or of any resource of our kind: all, or those on `node`.
     pub async fn find(
         &self,
         client: &Client,
@@ -110,35 +163,50 @@ impl Marks {
             found.extend(send(claims(client, namespace).list(&ListParams::default())).await?);
         }
         found.retain(|claim| {
-            self.is_marked(claim) && (node.is_none() || annotation(claim, &self.stuck_key) == node)
+            let is_on = |node| {
+                self.is_stuck_on(claim, node) || record(claim).is_some_and(|it| it.node == node)
+            };
+            self.is_marked(claim)
+                && other_remediator(claim, signer(claim).as_deref()).is_none()
+                && node.is_none_or(is_on)
         });
         Ok(found)
     }
 }
 
-/// Gives a mark its outage's present id, if the claim is still as it was read.
-pub async fn renew(
+/// Makes the `changes`, if the claim is still as it was read.
+pub async fn annotate(
     client: &Client,
     claim: &PersistentVolumeClaim,
-    mark: &Mark,
+    changes: Changes<'_>,
 ) -> Result<(), Failure> {
-    annotate(client, claim, json!({OUTAGE_ANNOTATION: mark.outage})).await
-}
-
-async fn annotate(
-    client: &Client,
-    claim: &PersistentVolumeClaim,
-    annotations: Value,
-) -> Result<(), Failure> {
+    let annotations = serde_json::Value::from_iter(changes);
     let metadata = json!({"resourceVersion": claim.resource_version(), "annotations": annotations});
     let patch = Patch::Merge(json!({"metadata": metadata}));
     let claims = claims(client, &claim.namespace().unwrap_or_default());
     send(claims.patch(&claim.name_any(), &patch_params(), &patch)).await.map(drop)
 }
 
-/// The key and value by which another remediator has made the claim its own.
-pub fn other_remediator(claim: &PersistentVolumeClaim) -> Option<(&String, &String)> {
-    claim.annotations().iter().find(|(key, _)| key.rsplit('/').next() == Some(REMEDIATOR_UID))
+pub fn outage(claim: &PersistentVolumeClaim) -> Option<&str> {
+    annotation(claim, OUTAGE_ANNOTATION)
+}
+
+pub fn record(claim: &PersistentVolumeClaim) -> Option<Record> {
+    Record::read(annotation(claim, RECORD_ANNOTATION)?)
+}
+
+/// The uid of the PodRemediator of our kind that has marked the claim.
+pub fn signer(claim: &PersistentVolumeClaim) -> Option<String> {
+    record(claim)?.remediator
+}
+
+/// How the claim tells that it belongs to another remediator than the resource `own`.
+pub fn other_remediator(claim: &PersistentVolumeClaim, own: Option<&str>) -> Option<String> {
+    let signatures = (claim.annotations().iter())
+        .filter(|(key, _)| key.rsplit('/').next() == Some(REMEDIATOR_UID))
+        .map(|(key, uid)| (key.as_str(), uid.clone()));
+    let mut all = signatures.chain(signer(claim).map(|uid| ("the remediator of its record", uid)));
+    all.find(|(_, uid)| Some(uid.as_str()) != own).map(|(key, uid)| format!("{key} is {uid:?}"))
 }
 
 fn annotation<'a>(claim: &'a PersistentVolumeClaim, key: &str) -> Option<&'a str> {

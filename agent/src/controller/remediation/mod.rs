@@ -3,28 +3,38 @@
 //! We mark a claim as stuck, its operator consents, and once the Node is fenced we delete the claim
 //! and its pods. Watches only start a scan, which reads everything afresh.
 
+mod account;
 mod act;
 mod decide;
 mod fencing;
 mod history;
 mod locality;
 pub mod marks;
-mod observe;
-mod scan;
 #[cfg(test)]
-mod tests;
+mod model;
+mod observe;
+mod outage;
+mod policy;
+mod record;
+mod scan;
+mod standing;
 mod triggers;
+mod world;
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use self::history::History;
 use self::marks::Marks;
-use self::scan::Scan;
+use self::observe::Observer;
+use self::policy::Policy;
+use self::scan::Scanner;
+use self::triggers::Triggers;
 use super::Leadership;
 use super::reporter::RepeatFilter;
 use crate::base::settings::{Setting, Settings, Sources};
@@ -42,6 +52,8 @@ const BUDGET: Setting = Setting::value(
 )
 .default("1");
 
+/// Its name in the controller's health.
+const PART: &str = "remediation";
 /// Gathers a burst of changes into one scan.
 const SCAN_GAP: Duration = Duration::from_millis(250);
 
@@ -62,33 +74,60 @@ impl Settings for RemediationSettings {
     }
 }
 
-pub(super) async fn run(leadership: &Leadership<'_>, settings: &RemediationSettings) -> Infallible {
-    let namespaces = settings.marks.namespaces.join(", ");
-    if namespaces.is_empty() {
-        tracing::info!("remediation is off: --remediate-namespaces is not set");
-        return std::future::pending().await;
+impl RemediationSettings {
+    fn policy(&self, rescan_interval: Duration) -> Policy {
+        Policy {
+            remediator: None,
+            namespaces: self.marks.namespaces.clone(),
+            budget: self.budget,
+            is_dry_run: self.is_dry_run,
+            is_paused: false,
+            is_withdrawn: false,
+            accepts_bare_consent: true,
+            intervals: [rescan_interval; 2],
+        }
     }
-    tracing::info!(dry_run = settings.is_dry_run, "remediating the local claims in {namespaces}");
-    let changed = Notify::new();
+}
+
+pub(super) async fn run(leadership: &Leadership<'_>, settings: &RemediationSettings) -> Infallible {
+    let (connection, marks) = (leadership.connection, &settings.marks);
+    match marks.namespaces.join(", ").as_str() {
+        "" => tracing::info!("remediation is off until there is a PodRemediator"),
+        listed => {
+            tracing::info!(
+                dry_run = settings.is_dry_run,
+                "remediating the local claims in {listed}"
+            )
+        }
+    }
+    let flags = &settings.policy(leadership.rescan_interval);
+    let (changed, deleted_machines) = (&Notify::new(), &RefCell::default());
+    let namespaces = &watch::Sender::default();
     let scans = async {
-        let (what, mut retry, mut repeats) =
-            ("finish a scan", Retry::default(), RepeatFilter::default());
-        let mut history = History::default();
+        let observer =
+            Observer { connection, flags, history: History::default(), deleted_machines };
+        let repeats = RepeatFilter::default();
+        let mut scanner = Scanner { leadership, marks, observer, repeats, namespaces };
+        let (what, mut retry) = ("finish a scan", Retry::default());
         loop {
             sleep(SCAN_GAP).await;
-            let scan = Scan::new(leadership, settings, &mut repeats, &mut history);
-            let rest = match scan.run().instrument(tracing::info_span!("scan")).await {
-                Ok(()) => {
+            let rest = match scanner.scan().instrument(tracing::info_span!("scan")).await {
+                (rest, Ok(())) => {
                     retry.succeeded(what);
-                    leadership.rescan_interval
+                    rest
                 }
-                Err(failure) => retry.failed(what, failure).min(leadership.rescan_interval),
+                (_, Err(failure)) if failure.is_overload() => {
+                    sleep(retry.failed(what, failure)).await;
+                    continue;
+                }
+                (rest, Err(failure)) => retry.failed(what, failure).min(rest),
             };
             let _ = timeout(rest, changed.notified()).await;
         }
     };
+    let triggers = Triggers { connection, marks, deleted_machines, scan: changed };
     tokio::select! {
-        never = triggers::run(leadership.connection, &settings.marks, &changed) => never,
+        never = triggers.run(namespaces.subscribe()) => never,
         never = scans => never,
     }
 }

@@ -1,33 +1,48 @@
 //! Fresh reads. No watch's copy ever reaches a decision.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::{Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
 
-use super::decide::{Case, World};
-use super::fencing::Fencing;
+use super::fencing::{Fencer, Fencing, MACHINE_KEY};
 use super::history::History;
 use super::marks::claims;
+use super::policy::{Policies, Policy};
+use super::world::{Case, World};
 use crate::k8s::client::connection::Connection;
 use crate::k8s::client::request::{Failure, send};
 use crate::k8s::client::watch::Watchable;
+use crate::k8s::kinds::if_defined;
+use crate::k8s::kinds::pod_remediator::PodRemediator;
+use crate::k8s::publish::conditions;
+
+const NODES_PER_PAGE: u32 = 500;
 
 /// One of medik8s's custom resources.
 pub struct Kind {
     group: &'static str,
-    pub name: &'static str,
+    pub name: String,
 }
 
-const SELF_NODE_REMEDIATION: &str = "self-node-remediation.medik8s.io";
-pub const HEALTH_CHECKS: Kind = Kind { group: "remediation.medik8s.io", name: "NodeHealthCheck" };
-pub const TEMPLATES: Kind =
-    Kind { group: SELF_NODE_REMEDIATION, name: "SelfNodeRemediationTemplate" };
-pub const FENCINGS: Kind = Kind { group: SELF_NODE_REMEDIATION, name: "SelfNodeRemediation" };
-
 impl Kind {
+    pub fn health_checks() -> Self {
+        Self { group: "remediation.medik8s.io", name: "NodeHealthCheck".into() }
+    }
+
+    pub fn fencings(fencer: Fencer) -> Self {
+        Self { group: fencer.group(), name: fencer.kind().into() }
+    }
+
+    pub fn templates(fencer: Fencer) -> Self {
+        Self { group: fencer.group(), name: format!("{}Template", fencer.kind()) }
+    }
+
     /// In all namespaces.
     pub fn api(&self, connection: &Connection) -> Api<DynamicObject> {
-        let kind = GroupVersionKind::gvk(self.group, "v1alpha1", self.name);
+        let kind = GroupVersionKind::gvk(self.group, "v1alpha1", &self.name);
         Api::all_with(connection.client.clone(), &ApiResource::from_gvk(&kind))
     }
 
@@ -48,17 +63,77 @@ pub fn pods(connection: &Connection, namespace: &str) -> Api<Pod> {
     Api::namespaced(connection.client.clone(), namespace)
 }
 
-/// The Nodes come last, so that a recovery is seen as late as can be.
-pub async fn world(connection: &Connection, history: &mut History) -> Result<World, Failure> {
-    let mut missing = Vec::new();
-    for kind in [HEALTH_CHECKS, TEMPLATES] {
-        if kind.list(connection).await?.is_empty() {
-            missing.push(kind.name);
+pub async fn remediators(connection: &Connection) -> Result<Vec<PodRemediator>, Failure> {
+    let listed = list(connection.namespaced()).await;
+    Ok(if_defined::<PodRemediator, _>(&connection.client, listed).await?.unwrap_or_default())
+}
+
+/// Reads the world, and remembers what a later look could not tell.
+pub struct Observer<'a> {
+    pub connection: &'a Connection,
+    pub flags: &'a Policy,
+    pub history: History,
+    /// NodeHealthCheck deletes such a remediation the moment that it finishes, so a watch has to see it.
+    pub deleted_machines: &'a RefCell<HashSet<String>>,
+}
+
+impl Observer<'_> {
+    /// The Nodes come last, so that a recovery is seen as late as can be.
+    pub async fn world(&mut self) -> Result<World, Failure> {
+        let (connection, mut world) = (self.connection, World::default());
+        if Kind::health_checks().list(connection).await?.is_empty() {
+            world.missing.push("NodeHealthCheck");
+        }
+        let mut has_template = false;
+        for fencer in Fencer::ALL {
+            let read = async {
+                has_template =
+                    has_template || !Kind::templates(fencer).list(connection).await?.is_empty();
+                Kind::fencings(fencer).list(connection).await
+            };
+            match read.await {
+                Ok(all) => {
+                    world.fencings.extend(all.iter().filter_map(|it| Fencing::decode(fencer, it)))
+                }
+                Err(failure)
+                    if failure.code == Failure::FORBIDDEN && fencer != Fencer::SelfNode =>
+                {
+                    world.forbidden = Some(fencer.kind());
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        if !has_template {
+            world.missing.push("SelfNodeRemediationTemplate, nor a template of another fencer");
+        }
+        world.deleted_machines = self.deleted_machines.borrow().clone();
+        world.policies = Policies::rank(&remediators(connection).await?, self.flags);
+        world.nodes = self.nodes().await?;
+        Ok(World { history: self.history.clone(), ..world })
+    }
+
+    async fn nodes(&mut self) -> Result<Vec<Node>, Failure> {
+        let (api, mut nodes) = (self.connection.all(), Vec::new());
+        let mut params = ListParams::default().limit(NODES_PER_PAGE);
+        loop {
+            let page = send(api.list(&params)).await?;
+            nodes.extend(page.items.into_iter().map(slim));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                self.history.catch_up(&api, &nodes, page.metadata.resource_version).await?;
+                return Ok(nodes);
+            }
         }
     }
-    let fencings = FENCINGS.list(connection).await?.iter().filter_map(Fencing::decode).collect();
-    let nodes = history.list_nodes(&connection.all()).await?;
-    Ok(World { nodes, history: history.clone(), fencings, missing })
+}
+
+/// Most of a Node is its images and managed fields, and a cluster may have thousands.
+fn slim(mut node: Node) -> Node {
+    let conditions = conditions::find(&node, "Ready").map(|ready| vec![ready.clone()]);
+    node.annotations_mut().retain(|key, _| key == MACHINE_KEY);
+    node.metadata.managed_fields = None;
+    let status = Some(NodeStatus { conditions, ..NodeStatus::default() });
+    Node { metadata: node.metadata, spec: None, status }
 }
 
 /// Reads one claim's case again, or `None` if that very claim is gone.
@@ -80,26 +155,6 @@ pub async fn case(
 
 pub fn volume_name(claim: &PersistentVolumeClaim) -> Option<&str> {
     claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
-}
-
-impl Case {
-    /// `pods` are all of the claim's namespace.
-    pub fn new(
-        claim: PersistentVolumeClaim,
-        volume: Option<PersistentVolume>,
-        pods: &[Pod],
-    ) -> Self {
-        let name = claim.name_any();
-        let pods = pods.iter().filter(|pod| uses(pod, &name)).cloned().collect();
-        Self { claim, volume, pods }
-    }
-}
-
-fn uses(pod: &Pod, claim: &str) -> bool {
-    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| {
-        volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim)
-            || volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim
-    })
 }
 
 /// For a claim that is gone: the pods that it had, as they are now.
