@@ -12,6 +12,10 @@ use super::silence::{Step, later};
 use super::steps::Steps;
 use crate::k8s::client::request::{Failure, Retry};
 
+/// While the watch lags, thousands of Leases seem expired, and reading them all would keep it
+/// lagging. So a false alarm keeps its place this long. The queue empties as the watch catches up.
+const LAG_PAUSE: Duration = Duration::from_secs(1);
+
 /// How many agents may be in each kind of step, so that slow ones hold up only their like.
 pub struct Lanes {
     records: Semaphore,
@@ -102,6 +106,10 @@ impl FollowUp {
         }
         // Boxed, or each agent at rest would hold the memory of a step.
         let outcome = Box::pin(self.steps.take(context, member)).await;
+        let now = member.facts.borrow().step(context.settings.retry_delay);
+        if step == Step::Begin && matches!(now, Some(Step::Alive(_))) {
+            sleep(LAG_PAUSE).await;
+        }
         drop(place);
 
         let what = format!("follow up the agent on {}", member.name);
