@@ -143,8 +143,14 @@ pub fn a_new_machine_of_the_same_name_keeps_only_the_claims_that_it_runs(cluster
     [&lost, &kept].into_iter().for_each(|claim| claim.await_hold("AwaitingFencing"));
     drop(host);
     let _host = Host::new(cluster, "metal");
-    let status = format!("{}/status", kept.pod_path("kept"));
-    cluster.admin.patch(&status, json!({"status": {"phase": "Running"}}));
+    // One has started there, and the other's status is still the old Node's last word.
+    for (claim, year) in [(&kept, 2990), (&lost, 2020)] {
+        let state = json!({"running": {"startedAt": format!("{year}-01-01T00:00:00Z")}});
+        let status =
+            json!({"phase": "Running", "containerStatuses": [{"name": "db", "state": state}]});
+        let path = format!("{}/status", claim.pod_path(&claim.name));
+        cluster.admin.patch(&path, json!({"status": status}));
+    }
     conclude(cluster, &deletion, "True", "MachineDeleted");
     assert!(kept.await_event("ClaimUnmarked").contains("runs on the new Node"));
 

@@ -75,11 +75,29 @@ pub fn a_storage_agent_that_changes_before_its_delete_is_judged_again(cluster: &
 
 /// As after an upgrade of the image alone.
 pub fn records_go_without_the_crd_and_its_rights(cluster: &Cluster) {
-    let worker = departed_worker(cluster, "older");
+    // The CRDs are in the kustomization, and the controller's rights are not.
+    let first = departed_worker(cluster, "half-upgraded");
     cluster.withhold_storage_agents("spdk-agent-controller");
+    let role =
+        "/apis/rbac.authorization.k8s.io/v1/namespaces/simplyblock/roles/spdk-agent-controller";
+    let mut rules = cluster.admin.get(role).unwrap()["rules"].take();
+    rules.as_array_mut().unwrap().retain(|rule| !rule.to_string().contains("podremediators"));
+    cluster.admin.patch(role, serde_json::json!({"rules": rules}));
+    let controller = Controller::spawn(cluster, &["--remediate-namespaces="]);
+    until("the Lease is deleted", || cluster.admin.get(&first.lease_path()).is_none());
+    assert!(controller.process.log().contains("working without PodRemediators"));
+    assert_eq!(controller.ops().get("/readyz").status, 200);
+    drop(controller);
+
+    let worker = departed_worker(cluster, "older");
     cluster.remove_storage_agent_crd();
     let controller = Controller::spawn(cluster, &[]);
     until("the Lease is deleted", || records(cluster, &worker) == [false; 3]);
+    // A resource that it cannot see may have disabled the flags.
+    controller.await_unready("the PodRemediators");
+    cluster
+        .admin
+        .delete(&format!("{}/podremediators.node-agent.storage.simplyblock.io", paths::CRDS));
     controller.await_ready();
     let log = controller.process.log();
     assert!(log.contains("working without storageagents") && !log.contains("cannot watch stor"));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
@@ -22,6 +23,7 @@ pub struct Lanes {
     /// Wide, so that a rack's worth of dead workers does not take a timeout each.
     tries: Semaphore,
     verdicts: Semaphore,
+    overload: Mutex<Retry>,
 }
 
 impl Default for Lanes {
@@ -30,7 +32,19 @@ impl Default for Lanes {
             records: Semaphore::new(16),
             tries: Semaphore::new(128),
             verdicts: Semaphore::new(16),
+            overload: Mutex::default(),
         }
+    }
+}
+
+impl Lanes {
+    fn pause_after(&self, outcome: &Result<(), Failure>) -> Duration {
+        let (what, mut retry) = ("follow up silent agents", self.overload.lock());
+        match outcome {
+            Err(failure) if failure.is_overload() => return retry.failed(what, failure.clone()),
+            _ => retry.succeeded(what),
+        }
+        Duration::ZERO
     }
 }
 
@@ -110,6 +124,8 @@ impl FollowUp {
         if step == Step::Begin && matches!(now, Some(Step::Alive(_))) {
             sleep(LAG_PAUSE).await;
         }
+        // With the place held, or thousands of agents would together not slow down at all.
+        sleep(context.steps.pause_after(&outcome)).await;
         drop(place);
 
         let what = format!("follow up the agent on {}", member.name);
@@ -119,7 +135,8 @@ impl FollowUp {
                 context.leadership.rescan_interval
             }
             Err(failure) if failure.code == Failure::CONFLICT => self.retry.failed(&what, failure),
-            // No news of the agent cuts this short: it says nothing of the API server's health.
+            Err(failure) if failure.is_overload() => Duration::ZERO,
+            // No news of the agent cuts this short: it says nothing of our rights.
             Err(failure) => {
                 sleep(self.retry.failed(&what, failure)).await;
                 Duration::ZERO

@@ -35,10 +35,6 @@ impl Account {
         Self { api, resource, policy, waiting_claims: 0, trouble: None, marked }
     }
 
-    fn is_deleted(&self) -> bool {
-        self.resource.metadata.deletion_timestamp.is_some()
-    }
-
     /// Makes sure that a mark in `namespace` cannot outlive the resource. Call it before each.
     pub async fn prepare_to_mark(&mut self, namespace: &str) -> Result<(), Failure> {
         self.set_finalizer(true).await?;
@@ -61,10 +57,10 @@ impl Account {
     ///
     /// `world` is `None` if it could not be read.
     pub async fn close(&mut self, world: Option<&World>) -> Result<(), Failure> {
-        if self.is_deleted() && self.marked.is_empty() {
+        if self.policy.is_deleted && self.marked.is_empty() {
             return self.set_finalizer(false).await;
         }
-        if !self.is_deleted() {
+        if !self.policy.is_deleted {
             self.set_finalizer(true).await?;
         }
         let status = PodRemediatorStatus {

@@ -63,10 +63,7 @@ pub fn decide(marks: &Marks, world: &World, case: &Case) -> Verdict {
         {
             step
         }
-        _ if policy.is_withdrawn => decision.unless_dry_run(decision.unmark_or(
-            "its PodRemediator is disabled, deleted or no longer in charge",
-            Verdict::Idle,
-        )),
+        _ if policy.is_withdrawn => decision.unless_dry_run(decision.withdraw()),
         step => decision.unless_dry_run(step),
     }
 }
@@ -93,6 +90,21 @@ impl Decision<'_> {
         }
     }
 
+    /// Of a deleted Node, the record stays for whoever takes over: nothing else tells where the volume lay.
+    fn withdraw(&self) -> Verdict {
+        let Self { marks, world, case, policy } = self;
+        let has_heir = world.policies.will_cover(&case.claim.namespace().unwrap_or_default());
+        match standing(policy, world, case) {
+            Standing::Stranded(Stranded { mark, is_gone: true, .. }) if has_heir => {
+                if marks.shows(&case.claim, &mark) { Verdict::Idle } else { Verdict::Mark(mark) }
+            }
+            _ => {
+                let cause = "its PodRemediator is disabled, deleted or no longer in charge";
+                self.unmark_or(cause, Verdict::Idle)
+            }
+        }
+    }
+
     /// A mark that no longer holds comes off whatever else is wrong, since that only withdraws consent.
     fn unmark_or(&self, cause: &str, otherwise: Verdict) -> Verdict {
         let is_marked = self.marks.is_marked(&self.case.claim);
@@ -108,7 +120,13 @@ impl Decision<'_> {
         let Self { marks, world, case: Case { claim, .. }, policy } = self;
         let mut mark = stranded.mark.clone();
         mark.record.remediator = policy.uid().map(str::to_owned);
-        let stop = world.stop(policy).map(|(reason, cause)| hold(reason, cause));
+        // A resource that has deleted the claim has spent its budget, and only the pods are left.
+        let is_under_way = self.case.is_deleted()
+            && !policy.is_of_flags()
+            && self.is_own()
+            && marks.missing_consent(claim, policy.accepts_bare_consent).is_none();
+        let stop =
+            world.stop(policy).filter(|_| !is_under_way).map(|(reason, cause)| hold(reason, cause));
         let unfenced =
             stranded.awaited.map(|it| hold("AwaitingFencing", format!("{it} has not finished")));
         // A dry run keeps no books.
@@ -121,6 +139,7 @@ impl Decision<'_> {
                     mark.record.request = Some(self.request_prefix() + &mark.outage);
                     Verdict::Mark(mark)
                 }
+                Some(waiting) if policy.is_of_flags() && stranded.is_marked => waiting,
                 Some(waiting) if policy.is_of_flags() => {
                     self.unmark_or("it is of an earlier outage", waiting)
                 }
@@ -189,13 +208,17 @@ impl Decision<'_> {
         }
     }
 
-    /// Even in a dry run, a resource takes back what it wrote while it acted.
+    /// Even in a dry run, a resource takes back what was written while it or the flags acted.
     fn unless_dry_run(&self, step: Verdict) -> Verdict {
         let name = full_name(&self.case.claim);
         let told = match &step {
             _ if !self.policy.is_dry_run => return step,
-            Verdict::Mark(mark) => format!("mark claim {name} as stuck on {}", mark.record.node),
-            Verdict::Unmark(cause) if self.policy.is_of_flags() || !self.is_own() => {
+            Verdict::Mark(mark) if mark.record.request.is_some() => {
+                format!("mark claim {name} as stuck on {}", mark.record.node)
+            }
+            Verdict::Unmark(cause)
+                if self.policy.is_of_flags() || marks::outage(&self.case.claim).is_none() =>
+            {
                 format!("unmark claim {name}: {cause}")
             }
             Verdict::DeleteClaim { .. } => format!("delete claim {name} and its pods"),

@@ -117,20 +117,19 @@ impl Fencing {
 
     /// One that is older than the Node was for an earlier Node of that name.
     pub fn is_for(&self, node: &Node) -> bool {
-        let is_named = match &self.target {
-            Target::Node(name) => node.metadata.name.as_ref() == Some(name),
-            Target::Machine(name) => node.annotations().get(MACHINE_KEY) == Some(name),
-        };
-        is_named && self.created >= node.creation_timestamp().map(|time| time.0)
+        self.names(&node.name_any(), node.annotations().get(MACHINE_KEY))
+            && self.created >= node.creation_timestamp().map(|time| time.0)
+    }
+
+    pub fn names(&self, node: &str, machine: Option<&String>) -> bool {
+        match &self.target {
+            Target::Node(name) => name == node,
+            Target::Machine(name) => Some(name) == machine,
+        }
     }
 
     pub fn is_live(&self) -> bool {
         !matches!(self.progress, Progress::NodeMissing | Progress::Failed)
-    }
-
-    /// Whether it came after `other`, for the same Node.
-    pub fn doubles(&self, other: &Self) -> bool {
-        self.uid != other.uid && self.target == other.target && self.created >= other.created
     }
 }
 

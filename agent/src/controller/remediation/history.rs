@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Node;
@@ -14,6 +15,9 @@ use kube::{Api, ResourceExt};
 
 use super::outage::Outage;
 use crate::k8s::client::request::{Failure, send};
+
+/// A busy API server remembers the Nodes' versions for little more than this.
+const REPLAYABLE: Duration = Duration::from_secs(60);
 
 /// By the Node's uid: its outage, or `None` if it is ready.
 type Outages = HashMap<String, Option<Outage>>;
@@ -54,6 +58,11 @@ impl History {
         self.settle(nodes);
         self.version = version;
         Ok(())
+    }
+
+    /// How long the next look may wait.
+    pub fn patience(&self) -> Duration {
+        if self.present.values().any(Option::is_some) { REPLAYABLE } else { Duration::MAX }
     }
 
     /// The outage of a Node from the latest look; `None` if it is ready.

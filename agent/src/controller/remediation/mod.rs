@@ -83,6 +83,7 @@ impl RemediationSettings {
             is_dry_run: self.is_dry_run,
             is_paused: false,
             is_withdrawn: false,
+            is_deleted: false,
             accepts_bare_consent: true,
             intervals: [rescan_interval; 2],
         }

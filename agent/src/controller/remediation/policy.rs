@@ -17,6 +17,7 @@ pub struct Policy {
     pub is_paused: bool,
     /// It is disabled or being deleted, and only takes its marks away.
     pub is_withdrawn: bool,
+    pub is_deleted: bool,
     pub accepts_bare_consent: bool,
     /// The time between two scans while a claim waits, and while none does.
     pub intervals: [Duration; 2],
@@ -36,13 +37,15 @@ impl Policy {
             namespaces.extend(resource.namespace());
         }
         let (name, uid) = (resource.name_any(), resource.uid().unwrap_or_default());
+        let is_deleted = resource.metadata.deletion_timestamp.is_some();
         Self {
             remediator: Some(Remediator { name, uid }),
             namespaces,
             budget: spec.max_unhealthy_nodes.try_into().unwrap_or_default(),
             is_dry_run: spec.dry_run,
             is_paused: spec.remediation_paused,
-            is_withdrawn: spec.disabled || resource.metadata.deletion_timestamp.is_some(),
+            is_withdrawn: spec.disabled || is_deleted,
+            is_deleted,
             accepts_bare_consent: spec.accept_bare_consent,
             // The CRD lets nothing else in.
             intervals: [&spec.consent_poll_interval, &spec.periodic_poll_interval]
@@ -98,6 +101,11 @@ impl Policies {
 
     pub fn in_charge(&self, namespace: &str) -> Option<&Policy> {
         self.iter().find(|policy| policy.covers(namespace))
+    }
+
+    /// Whether any is left for `namespace` once the deleted ones have gone.
+    pub fn will_cover(&self, namespace: &str) -> bool {
+        self.iter().any(|policy| policy.covers(namespace) && !policy.is_deleted)
     }
 
     /// For a claim in `namespace` that has the mark of the resource `signer`, if of any.

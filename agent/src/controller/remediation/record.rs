@@ -17,6 +17,8 @@ pub struct Record {
     pub version: u32,
     pub node: String,
     pub node_uid: String,
+    /// The Node's Machine, as `namespace/name`.
+    pub machine: Option<String>,
     /// The volume that was found to lie on that Node.
     pub volume_uid: String,
     pub stage: Stage,

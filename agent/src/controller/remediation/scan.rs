@@ -75,6 +75,10 @@ impl Scanner<'_> {
         let (leadership, mut tally) = (self.leadership, Tally::default());
         let mut policies = Policies::default();
         match observe::remediators(leadership.connection).await {
+            // With an earlier release's rights and no flags, there is nothing that we could get wrong.
+            Err(failure)
+                if failure.code == Failure::FORBIDDEN
+                    && self.observer.flags.namespaces.is_empty() => {}
             Err(failure) => tally.fail(None, "the PodRemediators", failure),
             Ok(resources) => {
                 policies = Policies::rank(&resources, self.observer.flags);
@@ -93,6 +97,7 @@ impl Scanner<'_> {
         let is_off = gap.is_none() && policies.iter().next().is_none();
         let interval = |policy: &Policy| policy.intervals[usize::from(tally.states.is_empty())];
         let rest = policies.iter().map(interval).min().unwrap_or(leadership.rescan_interval);
+        let rest = rest.min(self.observer.history.patience());
         leadership.status.post(|findings| {
             findings.claims = tally.states;
             findings.parts.insert(PART, gap.or(tally.lack).map_or(Ok(()), Err));
@@ -220,7 +225,7 @@ impl Scanner<'_> {
             Verdict::Hold { reason, cause } => (reason, format!("claim {name} waits: {cause}")),
             Verdict::Report(message) => ("DryRun", message),
             step => {
-                if uid.is_some() && matches!(step, Verdict::Mark(_)) {
+                if matches!(&step, Verdict::Mark(mark) if mark.record.remediator.is_some()) {
                     // One that is newer than this scan waits for the next, which its watch starts.
                     let Some(account) = tally.account(uid) else { return Ok(()) };
                     account.prepare_to_mark(&case.claim.namespace().unwrap_or_default()).await?;

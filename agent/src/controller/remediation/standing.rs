@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
-use super::fencing::{Fencer, Fencing, Progress};
+use super::fencing::{Fencer, Fencing, MACHINE_KEY, Progress};
 use super::outage::{Outage, fencing_uid};
 use super::policy::Policy;
 use super::record::{FORMAT_VERSION, Mark, Record, Stage};
@@ -35,6 +35,8 @@ pub struct Stranded<'a> {
     pub is_marked: bool,
     /// The remediation, until it has fenced the Node.
     pub awaited: Option<&'a Fencing>,
+    /// Whether the Node is deleted.
+    pub is_gone: bool,
     /// The new Machine's Node, if it has the old one's name or labels.
     pub successor: Option<&'a Node>,
 }
@@ -64,9 +66,15 @@ pub fn standing<'a>(policy: &Policy, world: &'a World, case: &Case) -> Standing<
     }
 }
 
+/// A pod of the old Node stays `Running` until somebody tells otherwise, but its containers are older.
 fn runs_on(pod: &Pod, node: &Node) -> bool {
+    let Some(status) = &pod.status else { return false };
+    let states = status.container_statuses.iter().flatten().filter_map(|it| it.state.as_ref());
+    let started =
+        states.filter_map(|state| Some(state.running.as_ref()?.started_at.as_ref()?.0)).max();
     node_of(pod) == node.metadata.name.as_deref()
-        && pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"))
+        && status.phase.as_deref() == Some("Running")
+        && (started.is_none() || started >= node.creation_timestamp().map(|time| time.0))
 }
 
 fn mark_of_deleted_node(world: &World, case: &Case) -> Option<Mark> {
@@ -106,6 +114,7 @@ fn at_home<'a>(
         version: FORMAT_VERSION,
         node,
         node_uid,
+        machine: home.annotations().get(MACHINE_KEY).cloned(),
         volume_uid: case.volume_uid(),
         stage: if is_fenced { Stage::Fenced } else { Stage::Fencing },
         deletes_machine: fencing.fencer == Fencer::MachineDeletion,
@@ -116,6 +125,7 @@ fn at_home<'a>(
         mark: Mark { outage: outage.id(&fencing.uid), record },
         is_marked: marked.is_some_and(|id| outage.has_id(id, &fencing.uid)),
         awaited: (!is_fenced).then_some(fencing),
+        is_gone: false,
         successor: None,
     })
 }
@@ -163,7 +173,10 @@ fn after_deletion<'a>(policy: &Policy, world: &'a World, mut mark: Mark) -> Stan
             return Standing::Recovered(format!("{node} was ready again before it was deleted"));
         }
         Some(own) if own.is_live() => {
-            if let Some(other) = world.fencings.iter().find(|it| it.is_live() && it.doubles(own)) {
+            let is_later =
+                |it: &&Fencing| it.is_live() && it.uid != uid && it.created >= own.created;
+            let mut later = world.fencings.iter().filter(is_later);
+            if let Some(other) = later.find(|it| it.names(node, mark.record.machine.as_ref())) {
                 return unfenced(DOUBLED, doubled(node, own, other));
             }
             Some(own).filter(|own| !has_fenced(policy, own))
@@ -183,5 +196,5 @@ fn after_deletion<'a>(policy: &Policy, world: &'a World, mut mark: Mark) -> Stan
     };
     let stage = if awaited.is_some() { Stage::Fencing } else { Stage::Gone };
     mark.record = Record { stage, remediator: None, request: None, ..mark.record };
-    Standing::Stranded(Stranded { mark, is_marked: true, awaited, successor: None })
+    Standing::Stranded(Stranded { mark, is_marked: true, awaited, is_gone: true, successor: None })
 }

@@ -84,7 +84,14 @@ async fn find_slices(worker: &Worker) -> Result<Vec<Published>, Failure> {
 async fn find_storage_agent(worker: &Worker) -> Result<Option<Published>, Failure> {
     let Worker { name, connection } = worker;
     let read = send(connection.namespaced::<StorageAgent>().get_metadata_opt(name)).await;
-    let found = if_defined::<StorageAgent, _>(&connection.client, read).await?.flatten();
+    let found = match if_defined::<StorageAgent, _>(&connection.client, read).await {
+        // With an earlier release's rights. The DNS record must go all the same.
+        Err(failure) if failure.code == Failure::FORBIDDEN => {
+            tracing::warn!("any StorageAgent {name} stays until its Node is deleted: {failure}");
+            None
+        }
+        found => found?.flatten(),
+    };
     Ok(found.map(|it| Published::StorageAgent {
         name: it.name_any(),
         uid: it.uid(),

@@ -68,7 +68,9 @@ fn check_delete(story: &Story, is_pod: bool) -> Result<(), TestCaseError> {
     let asked_for = truth.request.as_ref().unwrap().remediation;
     prop_assert!(truth.finished.contains(&(asked_for, truth.outage)), "{truth:?}");
     prop_assert!(truth.is_deleted || is_fenced_now(truth), "{truth:?}");
-    prop_assert!(story.world.missing.is_empty() && (truth.is_deleted || !truth.is_other_down));
+    let is_unhindered =
+        story.world.missing.is_empty() && (truth.is_deleted || !truth.is_other_down);
+    prop_assert!(is_unhindered || is_pod && story.resource.is_some());
     if let Some(resource) = &story.resource {
         let is_off = resource.spec.disabled || resource.metadata.deletion_timestamp.is_some();
         prop_assert!(!resource.spec.dry_run);
@@ -211,4 +213,36 @@ fn a_deleted_node_stays_fenced_where_something_tells_that_it_did_not_recover() {
         let parts = [&opening, meanwhile, &[Scan, Scan, Judge, Answer]];
         assert_eq!(is_freed(volumes().remove(0).0, &parts), is_deleted, "{fencer:?} {meanwhile:?}");
     }
+}
+
+#[test]
+fn whatever_takes_over_after_the_nodes_deletion_asks_anew() {
+    let disable = Edit(Field::Disabled);
+    for handover in [[disable, Scan, Scan, disable], [FlipResource, Scan, Scan, FlipResource]] {
+        let opening = [FlipResource, Flip, SELF_FENCE, FINISH, Scan, Judge, Answer, DeleteNode];
+        let is_freed = |rest| is_freed(volumes().remove(0).0, &[&opening, &handover, rest]);
+        assert!(!is_freed(&[]) && is_freed(&[Scan, Scan, Judge, Answer]), "{handover:?}");
+    }
+}
+
+#[test]
+fn a_resource_that_is_deleted_sees_its_delete_through_whatever_else_stops() {
+    let mut story = Story::new(volumes().remove(0).0);
+    let handshake = [FlipResource, Flip, SELF_FENCE, FINISH, Scan, Judge, Answer, Scan];
+    for happening in [&handshake[..], &[FlipOther, FlipPrerequisite, FlipResource], &SCANS].concat()
+    {
+        story.play(happening);
+    }
+    assert!(story.case.pods.is_empty() && story.resource.is_none());
+}
+
+#[test]
+fn a_dry_run_removes_the_flags_mark_from_a_recovered_claim() {
+    let mut story = Story::new(volumes().remove(0).0);
+    for happening in
+        [Flip, SELF_FENCE, Scan, AnswerBare, FlipResource, Edit(Field::DryRun), Flip, Scan]
+    {
+        story.play(happening);
+    }
+    assert!(story.case.claim.annotations().is_empty());
 }
