@@ -7,6 +7,7 @@ mod cli;
 mod controller;
 mod daemon;
 mod doctor;
+mod gateway;
 mod host;
 mod instances;
 mod k8s;

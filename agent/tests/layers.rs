@@ -14,7 +14,7 @@ const CRATE: Floors = &[
     &["app"],
     &["controller", "runtimes"],
     &["api", "k8s"],
-    &["lifecycle"],
+    &["gateway", "lifecycle"],
     &["host", "instances"],
     &["daemon"],
     &["base"],
@@ -35,7 +35,7 @@ const GROUPS: &[(&str, Floors)] = &[
             &["http"],
             &["tls"],
             &["folders", "names"],
-            &["files", "generated", "health", "program", "settings", "sys", "tasks"],
+            &["files", "generated", "health", "keyed_locks", "program", "settings", "sys", "tasks"],
         ],
     ),
 ];

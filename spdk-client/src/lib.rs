@@ -6,6 +6,7 @@
 //! that is safe: a single checked request in flight on each kept connection.
 //!
 //! - [`Request`] checks a body without rebuilding it.
+//!   It also tells whether the call is read-only, and what it names. [`Batch`] splits an array of them.
 //! - [`Client`] sends it over a pool of connections, and returns the [`Reply`].
 //! - [`Class`] puts a call in a [`Lane`], and lets identical listings run as one.
 //! - [`Error`] tells "not sent" from "outcome unknown" from "SPDK said no".
@@ -30,14 +31,17 @@
 //! ```
 
 pub mod api;
+mod batch;
 mod client;
 mod connection;
+mod effects;
 mod error;
 mod exchange;
 mod framing;
 mod lanes;
 mod limits;
 mod lock;
+mod members;
 mod memory;
 mod monitor;
 mod options;
@@ -45,13 +49,16 @@ mod options;
 #[doc(hidden)]
 pub mod pieces;
 mod pool;
+mod read_only;
 mod reply;
 mod request;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod snapshot;
 
+pub use batch::Batch;
 pub use client::Client;
+pub use effects::current_name;
 pub use error::{Error, NotSent, OutcomeUnknown, RpcError};
 pub use lanes::{Class, Lane};
 pub use limits::{Limits, TooLarge};

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 pub use worker::{PROBE_ONLY, RunSettings};
 
 use crate::api::ops::Ops;
+use crate::api::ops::access::{Access, AccessSettings};
 use crate::api::ops::spdk_metrics::{SpdkMetrics, SpdkMetricsSettings};
 use crate::api::proxy::{Proxy, ProxySettings};
 use crate::base::certificates::Certificates;
@@ -21,6 +22,7 @@ use crate::base::settings::{Port, Settings, Sources};
 use crate::base::tasks;
 use crate::base::tls::ServerTls;
 use crate::daemon::{ChangeLock, Service};
+use crate::gateway::{Audit, AuditSettings, Directory};
 use crate::instances::{Instances, LISTEN, MarkerFolder, StaticInstances, Supervisor};
 
 /// Time for callers on kept connections to be told to reconnect, when another agent serves them.
@@ -38,6 +40,9 @@ pub struct AppSettings {
     /// Whether the worker only consumes volumes. `/livez` tells the controller so.
     pub probe_only: bool,
     spdk_metrics: SpdkMetricsSettings,
+    ops_access: AccessSettings,
+    users: Arc<Directory>,
+    audit: AuditSettings,
 }
 
 impl AppSettings {
@@ -55,6 +60,7 @@ impl AppSettings {
         let ops_address = ops_port.map(|port| SocketAddr::new(listen, port));
         let proxy = ProxySettings::read(sources);
         let spdk_metrics = SpdkMetricsSettings::read(sources);
+        let ops_access = AccessSettings::read(sources);
         Self {
             instances,
             markers: MarkerFolder::BesideSocket,
@@ -62,6 +68,9 @@ impl AppSettings {
             proxy,
             probe_only: false,
             spdk_metrics,
+            users: Directory::read(sources, ops_access.sees_certificates),
+            ops_access,
+            audit: AuditSettings::read(sources),
         }
     }
 }
@@ -80,6 +89,7 @@ pub struct App {
     spdk_metrics: SpdkMetrics,
     certificates: Arc<Certificates>,
     ops_address: Option<SocketAddr>,
+    ops_access: AccessSettings,
     probe_only: bool,
     in_charge: CancellationToken,
 }
@@ -95,9 +105,10 @@ impl App {
             tracing::warn!("{warning}");
         }
         settings.ops_address.map(|address| ports.check_free(address)).transpose()?;
+        let (users, audit) = (settings.users, Audit::start(settings.audit)?);
         let mut app = Self {
             instances: Instances::default(),
-            proxy: Proxy { settings: settings.proxy, ports: ports.clone() },
+            proxy: Proxy { settings: settings.proxy, ports: ports.clone(), users, audit },
             ports,
             metrics: Metrics::default(),
             change_lock,
@@ -106,13 +117,19 @@ impl App {
             spdk_metrics: SpdkMetrics::new(settings.spdk_metrics),
             certificates: Arc::default(),
             ops_address: settings.ops_address,
+            ops_access: settings.ops_access,
             probe_only: settings.probe_only,
             in_charge: CancellationToken::new(),
         };
         app.metrics.add(Arc::new(app.instances.clone()));
         app.metrics.add(Arc::new(app.proxy.settings.client.memory.clone()));
         app.metrics.add(app.certificates.clone());
-        app.proxy.settings.tls.iter().for_each(|tls| app.follow_certificate(tls));
+        app.metrics.add(app.proxy.users.clone());
+        app.metrics.add(Arc::new(audit));
+        tasks::spawn("users' reload", Arc::clone(&app.proxy.users).follow_file());
+        for tls in app.proxy.settings.tls.iter().chain(&app.ops_access.tls) {
+            app.follow_certificate(tls);
+        }
         let mut supervisors = BTreeMap::new();
         for spec in settings.instances.specs {
             let port = spec.address.port();
@@ -149,12 +166,11 @@ impl App {
     pub fn announce(&self) -> anyhow::Result<()> {
         let Some(address) = self.ops_address else { return Ok(()) };
         let Self { instances, readiness, metrics, spdk_metrics, probe_only, .. } = self.clone();
-        let handler = Ops { instances, readiness, metrics, spdk_metrics, probe_only };
-        self.ports.open(
-            "ops",
-            address,
-            &Arc::new(Server { handler, limits: self.proxy.settings.limits, tls: None }),
-        )
+        let (settings, Proxy { users, audit, .. }) = (self.ops_access.clone(), self.proxy.clone());
+        let (limits, tls) = (self.proxy.settings.limits, settings.tls.clone());
+        let access = Access { settings, users, audit };
+        let handler = Ops { instances, readiness, metrics, spdk_metrics, probe_only, access };
+        self.ports.open("ops", address, &Arc::new(Server { handler, limits, tls }))
     }
 }
 

@@ -7,6 +7,7 @@ pub mod folders;
 pub mod generated;
 pub mod health;
 pub mod http;
+pub mod keyed_locks;
 pub mod logging;
 pub mod metrics;
 pub mod names;

@@ -6,6 +6,7 @@ mod controller;
 mod demo;
 mod devices;
 mod doctor;
+mod hash_password;
 mod health;
 mod manual;
 mod output;
@@ -27,6 +28,7 @@ use crate::app::RunSettings;
 use crate::base::logging;
 use crate::base::settings::{BadSettings, Flags, Setting, Settings};
 use crate::daemon::signals;
+use crate::gateway;
 use crate::runtimes::pod::host_view;
 
 /// The node agent for SPDK storage workers
@@ -65,6 +67,8 @@ enum Command {
     /// Make one call, over SPDK's socket or an agent's URL
     #[command(after_help = CREDENTIALS_HELP)]
     Rpc(rpc::Rpc),
+    /// Read a password from the terminal or standard input, and print its hash for `[[users]]`
+    HashPassword,
     /// Show a running agent's instances, calls in flight and last failures
     Status(status::ShowStatus),
     /// Ask one agent process whether it is ready, for a pod's probes
@@ -113,7 +117,7 @@ pub fn all_settings() -> Vec<&'static Setting> {
 }
 
 pub fn main() -> ExitCode {
-    let _flush = logging::FlushAtExit;
+    let _flush = (gateway::FlushAtExit, logging::FlushAtExit);
     let Err(error) = execute(Cli::parse().command) else { return ExitCode::SUCCESS };
     logging::print_error(&format!("spdk-agent: {}", output::describe(&error)));
     ExitCode::from(if error.is::<BadSettings>() || error.is::<BadUsage>() { 2 } else { 1 })
@@ -141,6 +145,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Slots(command) => command.execute().await,
             Command::Cleanup(command) => command.execute().await,
             Command::Rpc(command) => command.execute().await,
+            Command::HashPassword => hash_password::execute(),
             Command::Status(command) => command.execute().await,
             Command::Health(command) => command.execute().await,
             Command::Doctor(command) => command.execute().await,

@@ -1,16 +1,13 @@
 //! `spdk-agent status`
 
-use std::net::SocketAddr;
-
 use anyhow::Context;
 use spdk_client::Stage;
 
 use super::output::{print, print_json, table};
-use crate::api::ops::OPS_PORT;
-use crate::api::ops::status::{self, InstanceStatus, Status};
-use crate::base::http::client::Url;
-use crate::base::settings::{Flags, Port, Setting, Settings, Sources};
-use crate::instances::{LISTEN, UnreadableRecord};
+use crate::api::ops::client::OpsClient;
+use crate::api::ops::status::{InstanceStatus, Status};
+use crate::base::settings::{Flags, Setting, Settings, Sources};
+use crate::instances::UnreadableRecord;
 
 const OPS_URL: Setting = Setting::value(
     "ops-url",
@@ -29,20 +26,20 @@ pub struct ShowStatus {
 }
 
 pub struct StatusSettings {
-    url: Url,
+    ops: OpsClient,
 }
 
 impl Settings for StatusSettings {
     fn read(sources: &mut Sources) -> Self {
-        let address = SocketAddr::new(sources.get(&LISTEN), sources.get::<Port>(&OPS_PORT).get());
-        Self { url: sources.optional(&OPS_URL).unwrap_or_else(|| Url::local("http", address)) }
+        let url = sources.optional(&OPS_URL);
+        Self { ops: OpsClient::read(sources, url) }
     }
 }
 
 impl ShowStatus {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let url = self.settings.resolve(&super::all_settings())?.url;
-        let body = status::fetch(&url).await?;
+        let ops = self.settings.resolve(&super::all_settings())?.ops;
+        let (body, url) = (ops.status().await?, &ops.url);
         let not_status = || format!("{url} is not an agent's ops port");
         if self.json {
             return print_json(

@@ -22,6 +22,7 @@ pub use outlook::foresee;
 
 use crate::api::node;
 use crate::api::ops::OPS_PORT;
+use crate::api::ops::client::OpsClient;
 use crate::app::PROBE_ONLY;
 use crate::base::folders::HostSettings;
 use crate::base::settings::{CONFIG, Port, Settings, Sources};
@@ -40,6 +41,7 @@ pub struct DoctorSettings {
     is_hosted: bool,
     instances: StaticInstances,
     ops_address: SocketAddr,
+    ops: OpsClient,
     node_api_addresses: Vec<SocketAddr>,
     node_api_access: node::Access,
     proxy_tls: ServerTlsSettings,
@@ -64,6 +66,7 @@ impl Settings for DoctorSettings {
                 sources.get(&LISTEN),
                 sources.get::<Port>(&OPS_PORT).get(),
             ),
+            ops: OpsClient::read(sources, None),
             node_api_addresses: (node::read_addresses(sources).into_iter())
                 .filter_map(|(address, _)| (!probe_only).then_some(address))
                 .collect(),

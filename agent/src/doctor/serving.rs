@@ -9,9 +9,8 @@ use spdk_client::{Client, Config};
 
 use super::DoctorSettings;
 use super::finding::{Check, Finding};
-use crate::api::ops::status::{self, InstanceStatus, Status};
+use crate::api::ops::status::{InstanceStatus, Status};
 use crate::base::http::Ports;
-use crate::base::http::client::Url;
 use crate::instances::State;
 
 const PORTS: Check = Check("ports");
@@ -21,11 +20,17 @@ const SPDK_PATIENCE: Duration = Duration::from_secs(5);
 const START_SPDK: &str = "look at SPDK's own log, and start it again; the agent needs its socket's folder, not just the file";
 
 pub(super) async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
-    let url = Url::local("http", settings.ops_address);
-    let status = status::fetch(&url)
-        .await
-        .ok()
-        .and_then(|body| serde_json::from_slice::<Status>(&body).ok());
+    let body = match settings.ops.status().await {
+        Err(error)
+            if settings.ops.is_guarded
+                && Ports::default().check_free(settings.ops_address).is_err() =>
+        {
+            let fix = "give doctor the credentials and the TLS settings that `status` needs";
+            return vec![PORTS.warning(format!("cannot read the agent's status: {error:#}"), fix)];
+        }
+        body => body.ok(),
+    };
+    let status = body.and_then(|body| serde_json::from_slice::<Status>(&body).ok());
     let Some(status) = status else { return without_agent(settings).await };
 
     let mut findings = vec![

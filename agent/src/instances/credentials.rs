@@ -1,5 +1,7 @@
 //! HTTP Basic credentials.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use secrecy::{ExposeSecret, SecretString};
@@ -14,11 +16,21 @@ pub const PASSWORD: Setting =
 
 /// A user name and password, encoded as they travel.
 #[derive(Debug, Clone)]
-pub struct Credentials(SecretString);
+pub struct Credentials {
+    pub username: Arc<str>,
+    token: SecretString,
+}
 
 impl Credentials {
     pub fn new(username: &str, password: &SecretString) -> Self {
-        Self(BASE64_STANDARD.encode(format!("{username}:{}", password.expose_secret())).into())
+        let token = BASE64_STANDARD.encode(format!("{username}:{}", password.expose_secret()));
+        Self { username: username.into(), token: token.into() }
+    }
+
+    /// The user name and the password in an `Authorization` header.
+    pub fn split(header: &[u8]) -> Option<(String, SecretString)> {
+        let pair = String::from_utf8(BASE64_STANDARD.decode(token_of(header)?).ok()?).ok()?;
+        pair.split_once(':').map(|(username, password)| (username.into(), password.into()))
     }
 
     /// Reads `RPC_USERNAME` and `RPC_PASSWORD`, and complains if they are `required` but missing.
@@ -41,21 +53,26 @@ impl Credentials {
 
     /// The value of an `Authorization` header.
     pub fn header(&self) -> SecretString {
-        format!("Basic {}", self.0.expose_secret()).into()
+        format!("Basic {}", self.token.expose_secret()).into()
     }
 
     /// Checks an `Authorization` header, in a time that depends on its length alone.
     pub fn accept(&self, header: &[u8]) -> bool {
-        let Some((scheme, token)) = header.split_at_checked("Basic ".len()) else { return false };
-        let (token, expected) = (token.trim_ascii(), self.0.expose_secret().as_bytes());
+        let Some(token) = token_of(header) else { return false };
+        let expected = self.token.expose_secret().as_bytes();
         // Cycling hides how long the right token is, which comparing slices would not.
         let same_length = token.len().ct_eq(&expected.len());
         let same = token
             .iter()
             .zip(expected.iter().cycle())
             .fold(same_length, |same, (a, b)| same & a.ct_eq(b));
-        scheme.eq_ignore_ascii_case(b"Basic ") && same.into()
+        same.into()
     }
+}
+
+fn token_of(header: &[u8]) -> Option<&[u8]> {
+    let (scheme, token) = header.split_at_checked("Basic ".len())?;
+    scheme.eq_ignore_ascii_case(b"Basic ").then(|| token.trim_ascii())
 }
 
 #[cfg(test)]

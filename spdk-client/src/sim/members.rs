@@ -1,8 +1,6 @@
 //! Decodes a JSON object by SPDK's rules: no unknown member, no repeated one, no null for "absent".
 
-use std::fmt;
-
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::reply::Error;
@@ -16,10 +14,9 @@ pub struct Members<'a> {
 
 impl<'a> Members<'a> {
     pub fn parse(object: &'a str, rejection: &'a Error) -> Result<Self, Error> {
-        serde_json::Deserializer::from_str(object)
-            .deserialize_map(KeepRepeats)
+        crate::members::of(object)
             .map(|rest| Self { rest, rejection })
-            .map_err(|_| rejection.clone())
+            .ok_or_else(|| rejection.clone())
     }
 
     pub fn optional<T: Deserialize<'a>>(&mut self, name: &str) -> Result<Option<T>, Error> {
@@ -50,20 +47,5 @@ impl<'a> Members<'a> {
 
     pub fn rejection(&self) -> Error {
         self.rejection.clone()
-    }
-}
-
-/// Collects members into a list, where a map would hide a repeated name.
-struct KeepRepeats;
-
-impl<'de> Visitor<'de> for KeepRepeats {
-    type Value = Vec<(String, &'de RawValue)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
     }
 }

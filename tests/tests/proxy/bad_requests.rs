@@ -36,7 +36,7 @@ fn anything_but_one_object_with_a_method_gets_400() {
         (br#"{"id":1,/* why */"method":"m"}"#, "JSON"),
         (br#"{"id":1,"method":"m"} xyz"#, "trailing"),
         (br#"{"id":1,"method":"m"}{"id":2,"method":"m"}"#, "trailing"),
-        (br#"[{"id":1,"method":"m"}]"#, "batch"),
+        (br#"[{"id":1,"method":"m"},{}]"#, "member 2 of the batch"),
         (br#""m""#, "object"),
         (br#"{"id":1}"#, "method"),
         (br#"{"id":1,"method":7}"#, "method"),

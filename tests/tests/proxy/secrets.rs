@@ -34,7 +34,7 @@ fn nothing_secret_leaks_even_at_trace_level() {
             create_key.clone().header("Authorization", &wrong_password),
             Request::post(&valid[..valid.len() - 1]),
             Request::post(format!("{valid} {KEY}")),
-            Request::post(format!("[{valid}]")),
+            Request::post(format!("[{valid},\"{KEY}\"]")),
             Request::post(json!(KEY).to_string()),
             Request::post(json!({"id": 1, "method": {"key": KEY}}).to_string()),
             Request::call("accel_crypto_key_create", json!({"key": KEY.repeat(5000)})),

@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::NodeApiSettings;
 use super::answer::Error;
-use super::keyed_locks::KeyedLocks;
 use crate::base::folders::HostSettings;
+use crate::base::keyed_locks::KeyedLocks;
 use crate::host::drives::{BindOptions, Drives, Reach};
 use crate::host::prepare::HugepagePools;
 use crate::host::slots::{OwnerFile, Store};

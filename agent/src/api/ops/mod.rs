@@ -1,5 +1,7 @@
-//! The ops port: metrics, health and status. It is plain HTTP, since the kubelet has no certificate.
+//! The ops port: metrics, health and status. The kubelet's probes always work in plain HTTP.
 
+pub mod access;
+pub mod client;
 pub mod spdk_metrics;
 pub mod status;
 
@@ -8,6 +10,7 @@ use std::sync::Arc;
 use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode};
 
+use crate::api::ops::access::Access;
 use crate::api::ops::spdk_metrics::SpdkMetrics;
 use crate::api::ops::status::Status;
 use crate::base::health::Readiness;
@@ -26,21 +29,32 @@ pub struct Ops {
     pub metrics: Metrics,
     pub spdk_metrics: SpdkMetrics,
     pub probe_only: bool,
+    pub access: Access,
 }
 
 impl Handler for Ops {
-    async fn handle(&self, request: Request, _: &Peer) -> Result<Response, HangUp> {
+    const IS_TLS_OPTIONAL: bool = true;
+
+    async fn handle(&self, request: Request, peer: &Peer) -> Result<Response, HangUp> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return Ok(http::text(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "this is the ops port, which takes only GET",
             ));
         }
+        let admit =
+            |needs_all| self.access.admit(request.headers(), peer, &self.instances, needs_all);
         Ok(match request.uri().path().trim_end_matches('/') {
             "/livez" => self.liveness(),
             "/readyz" => verdict(self.readiness.check().map_err(Into::into)),
-            "/metrics" => self.metrics_page().await,
-            "/status" => http::json(StatusCode::OK, &Status::of(&self.instances)),
+            "/metrics" => match admit(true).await {
+                Ok(_) => self.metrics_page().await,
+                Err(refusal) => refusal,
+            },
+            "/status" => match admit(false).await {
+                Ok(shown) => http::json(StatusCode::OK, &Status::of(&self.instances, &shown)),
+                Err(refusal) => refusal,
+            },
             path => match path.strip_prefix("/readyz/") {
                 Some(port) => self.instance_readiness(port),
                 None => http::text(

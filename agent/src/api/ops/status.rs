@@ -1,17 +1,12 @@
 //! The JSON of `/status` and `spdk-agent status --json`.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spdk_client::{CallInfo, Lane, Stage};
 
-use crate::base::http::client::{Connection, Url};
 use crate::instances::{Instance, Instances, State, UnreadableRecord, label_for};
-
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -64,30 +59,11 @@ pub struct FailureStatus {
     pub count: u64,
 }
 
-/// Asks the agent whose ops port is at `url`.
-pub async fn fetch(url: &Url) -> anyhow::Result<Bytes> {
-    let asking = async {
-        let connection = Connection::open(url, None).await;
-        let connection = connection
-            .context("no agent answers (`proxy` has an ops port only with --ops-port)")?;
-        connection.send(hyper::Request::get("/status").body(Bytes::new())?).await
-    };
-    let response = tokio::time::timeout(PATIENCE, asking)
-        .await
-        .with_context(|| format!("{url} does not answer"))??;
-    ensure!(
-        response.status().is_success(),
-        "{url} answered {}: is it the ops port?",
-        response.status()
-    );
-    Ok(response.into_body())
-}
-
 impl Status {
-    pub fn of(instances: &Instances) -> Self {
+    /// Of the `shown` ones among the `instances`.
+    pub fn of(instances: &Instances, shown: &[Arc<Instance>]) -> Self {
         let unreadable_records = instances.unreadable_records();
-        let instances =
-            instances.all().iter().map(|instance| InstanceStatus::of(instance)).collect();
+        let instances = shown.iter().map(|instance| InstanceStatus::of(instance)).collect();
         Self { version: env!("CARGO_PKG_VERSION").into(), instances, unreadable_records }
     }
 }

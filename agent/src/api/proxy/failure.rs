@@ -38,6 +38,10 @@ impl Refusal {
         self
     }
 
+    pub fn is_callers_fault(&self) -> bool {
+        self.status.is_client_error()
+    }
+
     pub fn into_response(self, wants_problems: bool) -> Result<Response, HangUp> {
         let Self { failure, status } = self;
         if !(status.is_client_error()

@@ -11,6 +11,7 @@ use super::request_memory::RequestMemory;
 use crate::base::certificates::Certificates;
 use crate::base::http::{Ports, Server};
 use crate::base::metrics::Metrics;
+use crate::gateway::{Audit, Directory};
 use crate::instances::{Frontend, Instance, InstanceSpec, OwnMetrics, RpcPort, Watcher};
 
 /// What all RPC ports share.
@@ -18,6 +19,8 @@ use crate::instances::{Frontend, Instance, InstanceSpec, OwnMetrics, RpcPort, Wa
 pub struct Proxy {
     pub settings: ProxySettings,
     pub ports: Ports,
+    pub users: Arc<Directory>,
+    pub audit: Audit,
 }
 
 impl Frontend for Proxy {
@@ -48,6 +51,8 @@ impl Frontend for Proxy {
             classifier,
             request_memory,
             metrics,
+            users: Arc::clone(&self.users),
+            audit: self.audit,
         };
         let server = Arc::new(Server { handler, limits, tls });
         Box::new(HttpPort { address: instance.spec.address, server, ports: self.ports.clone() })

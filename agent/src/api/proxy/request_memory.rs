@@ -56,6 +56,18 @@ impl RequestMemory {
         }
     }
 
+    /// The same for a batch, which counts as a normal call whatever its members are.
+    pub fn for_batch(
+        &self,
+        room: BodyRoom,
+        calls: &[Request],
+    ) -> Result<Option<Reservation>, Refusal> {
+        drop(room);
+        let size =
+            |call: &Request| size_of::<Request>() + call.as_bytes().len() + call.method().len();
+        self.reserve(calls.iter().map(size).sum::<usize>().max(LEAST), false)
+    }
+
     fn reserve(&self, size: usize, is_urgent: bool) -> Result<Option<Reservation>, Refusal> {
         if size <= SMALL {
             return Ok(None);

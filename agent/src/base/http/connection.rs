@@ -18,6 +18,7 @@ use super::peer::{PeerIo, Phase};
 use super::peers::Peers;
 use super::small_reads::SmallReads;
 use super::{Handler, HangUp, Peer, Problem, Request, Response, Server, Stop, pages};
+use crate::base::tls::Subject;
 
 /// How long we go on reading a request that we have refused.
 const LINGER: Duration = Duration::from_secs(2);
@@ -25,6 +26,8 @@ const LINGER: Duration = Duration::from_secs(2);
 const HEADER_SLACK: usize = 4;
 /// One record. Each slow reader holds this much of its reply a second time, encrypted.
 const TLS_BUFFER: usize = 16 * 1024;
+/// The first byte of a ClientHello.
+const TLS_HANDSHAKE: u8 = 22;
 
 /// Why the server ended a connection.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -78,12 +81,29 @@ impl<H: Handler> Connection<H> {
     }
 
     async fn converse(&self) -> Option<Cutoff> {
-        let io = PeerIo(Arc::clone(&self.peer));
-        let Some(tls) = &self.server.tls else { return self.speak_http(io).await };
+        let mut io = PeerIo(Arc::clone(&self.peer));
+        if self.server.tls.is_none() {
+            self.peer.enter(Phase::Headers);
+        }
+        let first = self.peer.first_byte().await?;
+        if let (b'{' | b'[', Some(reply)) = (first, H::REPLY_TO_BARE_JSON) {
+            let _ = io.write_all(reply.as_bytes()).await;
+            self.linger().await;
+            return Some(Cutoff::NotHttp("it is JSON, as for SPDK's own socket".into()));
+        }
+        let is_plain = H::IS_TLS_OPTIONAL && first != TLS_HANDSHAKE;
+        let Some(tls) = self.server.tls.as_ref().filter(|_| !is_plain) else {
+            return self.speak_http(io).await;
+        };
         let accept = tls.acceptor().accept_with(io, |tls| tls.set_buffer_limit(Some(TLS_BUFFER)));
         // Boxed, since TLS state would triple the size of every plain connection.
         match Box::pin(accept).await {
-            Ok(stream) => Box::pin(self.speak_http(stream)).await,
+            Ok(stream) => {
+                let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                self.peer.handshake.get_or_init(|| Subject::of(certificate?));
+                self.peer.enter(Phase::Headers);
+                Box::pin(self.speak_http(stream)).await
+            }
             // A TCP health check comes and goes without a word.
             Err(error) if error.kind() != std::io::ErrorKind::InvalidData => None,
             Err(error) => Some(Cutoff::HandshakeFailed(error.to_string())),
@@ -91,7 +111,6 @@ impl<H: Handler> Connection<H> {
     }
 
     async fn speak_http(&self, io: impl AsyncRead + AsyncWrite + Unpin) -> Option<Cutoff> {
-        self.peer.enter(Phase::Headers);
         let ended = {
             let http = http1::Builder::new()
                 .title_case_headers(true)

@@ -30,6 +30,11 @@ pub struct HangUp;
 
 /// What a port does with requests.
 pub trait Handler: Send + Sync + 'static {
+    /// Whether callers may also leave TLS out. It then has to look at [`Peer::is_encrypted`].
+    const IS_TLS_OPTIONAL: bool = false;
+    /// What a caller gets that opens with JSON, where HTTP or TLS should be.
+    const REPLY_TO_BARE_JSON: Option<&str> = None;
+
     /// Answers a request. The future is dropped if the caller hangs up.
     fn handle(
         &self,

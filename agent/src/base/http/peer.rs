@@ -4,8 +4,8 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use tokio::time::Instant;
 
 use super::footprint::Footprint;
 use super::peers::make_room;
+use crate::base::tls::Subject;
 
 static EVICTIONS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 
@@ -44,6 +45,8 @@ pub struct Peer {
     pub address: SocketAddr,
     stream: Mutex<TcpStream>,
     phase: Mutex<(Phase, Instant)>,
+    /// Set by a TLS handshake, to the subject of the certificate that it has verified, if any.
+    pub(super) handshake: OnceLock<Option<Subject>>,
     trusted: AtomicBool,
     evicted: AtomicBool,
     pub(super) eviction: Notify,
@@ -64,11 +67,30 @@ impl Peer {
             address,
             stream: Mutex::new(stream),
             phase: Mutex::new((Phase::Handshake, Instant::now())),
+            handshake: OnceLock::new(),
             trusted: AtomicBool::new(false),
             evicted: AtomicBool::new(false),
             eviction: Notify::new(),
             footprint: Footprint::new(has_tls),
         })
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.handshake.get().is_some()
+    }
+
+    pub fn subject(&self) -> Option<&Subject> {
+        self.handshake.get()?.as_ref()
+    }
+
+    /// Waits for the caller's first byte, and leaves it unread. `None` if it sends none.
+    pub(super) async fn first_byte(&self) -> Option<u8> {
+        let mut byte = [0];
+        let peek = |context: &mut Context<'_>| {
+            self.stream.lock().poll_peek(context, &mut ReadBuf::new(&mut byte))
+        };
+        let length = std::future::poll_fn(peek).await.ok()?;
+        (length > 0).then_some(byte[0])
     }
 
     /// Marks a real caller, whose connection is among the last to make room for others.

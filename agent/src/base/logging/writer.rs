@@ -24,6 +24,7 @@ pub struct LineWriter(Arc<Shared>);
 
 struct Shared {
     capacity: usize,
+    output: Mutex<Arc<File>>,
     queue: Mutex<Queue>,
     filled: Condvar,
     progressed: Condvar,
@@ -48,11 +49,12 @@ impl LineWriter {
         gap_notice: impl Fn(u64) -> String + Send + 'static,
     ) -> io::Result<Self> {
         let (filled, progressed) = (Condvar::new(), Condvar::new());
-        let shared = Arc::new(Shared { capacity, queue: Mutex::default(), filled, progressed });
+        let (output, queue) = (Mutex::new(Arc::new(output)), Mutex::default());
+        let shared = Arc::new(Shared { capacity, output, queue, filled, progressed });
         let writer = Self(Arc::clone(&shared));
         std::thread::Builder::new()
             .name(name.into())
-            .spawn(move || shared.write_for_ever(&output, gap_notice))?;
+            .spawn(move || shared.write_for_ever(gap_notice))?;
         Ok(writer)
     }
 
@@ -74,6 +76,15 @@ impl LineWriter {
         queue.lines.push_back(line.into());
         drop(queue);
         self.0.filled.notify_one();
+    }
+
+    pub fn output(&self) -> Arc<File> {
+        Arc::clone(&self.0.output.lock())
+    }
+
+    /// Sends the lines from now on to another file.
+    pub fn redirect(&self, output: File) {
+        *self.0.output.lock() = Arc::new(output);
     }
 
     /// How many lines found no room, or could not be written.
@@ -99,8 +110,8 @@ impl Queue {
 }
 
 impl Shared {
-    fn write_for_ever(&self, output: &File, gap_notice: impl Fn(u64) -> String) {
-        let (mut queue, mut reported) = (self.queue.lock(), 0);
+    fn write_for_ever(&self, gap_notice: impl Fn(u64) -> String) {
+        let (mut queue, mut reported, mut is_mid_line) = (self.queue.lock(), 0, false);
         loop {
             let Some(line) = queue.pop() else {
                 self.filled.wait(&mut queue);
@@ -110,11 +121,16 @@ impl Shared {
             queue.is_writing = true;
             // One write for each line keeps it whole in a pipe that another process shares.
             let written = MutexGuard::unlocked(&mut queue, || {
+                let output = Arc::clone(&self.output.lock());
+                // A disk that filled up within a line must not cost the next one too.
+                if is_mid_line {
+                    write_whole(&output, b"\n", &mut is_mid_line)?;
+                }
                 if lost > reported {
-                    write_whole(output, gap_notice(lost - reported).as_bytes())?;
+                    write_whole(&output, gap_notice(lost - reported).as_bytes(), &mut is_mid_line)?;
                     reported = lost;
                 }
-                write_whole(output, &line)
+                write_whole(&output, &line, &mut is_mid_line)
             });
             queue.lost += u64::from(written.is_err());
             queue.is_writing = false;
@@ -124,11 +140,11 @@ impl Shared {
 }
 
 /// Like `write_all`, also where whoever shares `output` has made it non-blocking.
-fn write_whole(mut output: &File, mut bytes: &[u8]) -> io::Result<()> {
+fn write_whole(mut output: &File, mut bytes: &[u8], is_mid_line: &mut bool) -> io::Result<()> {
     while !bytes.is_empty() {
         match output.write(bytes) {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(length) => bytes = &bytes[length..],
+            Ok(length) => (bytes, *is_mid_line) = (&bytes[length..], length < bytes.len()),
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {

@@ -17,8 +17,11 @@ pub(super) struct Section {
 
 impl Section {
     pub fn load(path: &Path) -> Result<Self, String> {
+        Self::parse(path, read(path)?)
+    }
+
+    pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, String> {
         let name = path.display().to_string();
-        let bytes = std::fs::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
         let text = String::from_utf8(bytes)
             .map_err(|_| format!("{name} is not UTF-8: save it as UTF-8"))?;
         // The error's own display quotes the line, which may hold a password.
@@ -75,6 +78,10 @@ impl Section {
             .filter(move |(candidate, _)| normalise(candidate) == key)
             .map(|(_, value)| value)
     }
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<u8>, String> {
+    std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 fn normalise(key: &str) -> String {

@@ -12,7 +12,7 @@ mod sources;
 mod value;
 
 pub use flags::Flags;
-pub use sources::{BadSettings, CONFIG, Sources};
+pub use sources::{BadSettings, CONFIG, SettingsFile, Sources};
 pub use value::{Parse, Port};
 
 /// A group of settings.

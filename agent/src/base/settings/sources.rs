@@ -19,11 +19,38 @@ pub const CONFIG: Setting = Setting::value(
 #[error("bad settings:\n  {}", .0.join("\n  "))]
 pub struct BadSettings(pub Vec<String>);
 
+/// The file of settings, for a group that follows it.
+#[derive(Clone)]
+pub struct SettingsFile {
+    path: PathBuf,
+    known: Vec<&'static Setting>,
+}
+
+impl SettingsFile {
+    pub fn content(&self) -> Result<Vec<u8>, String> {
+        super::file::read(&self.path)
+    }
+
+    /// Reads a group from `content` alone.
+    pub fn resolve<T>(
+        &self,
+        content: Vec<u8>,
+        read: impl FnOnce(&mut Sources) -> T,
+    ) -> Result<T, BadSettings> {
+        let file = Section::parse(&self.path, content).map_err(|it| BadSettings(vec![it]))?;
+        let problems = file.unknown_keys(&self.known);
+        let mut sources = Sources { file, problems, ..Sources::default() };
+        let group = read(&mut sources);
+        sources.conclude(group)
+    }
+}
+
 #[derive(Default)]
 pub struct Sources {
     flags: HashMap<&'static str, String>,
     environment: Vec<(OsString, OsString)>,
     file: Section,
+    origin: Option<SettingsFile>,
     /// In hosted mode, what replaces the usual defaults.
     hosted_defaults: Option<HashMap<&'static str, String>>,
     asked: Vec<&'static Setting>,
@@ -58,6 +85,10 @@ impl Sources {
         self.is_rehearsal
     }
 
+    pub fn file(&self) -> Option<SettingsFile> {
+        self.origin.clone()
+    }
+
     /// Whether we run inside simplyblock's DaemonSet.
     pub fn is_hosted(&self) -> bool {
         self.hosted_defaults.is_some()
@@ -84,6 +115,7 @@ impl Sources {
                 }
             }
             self.problems.extend(self.file.unknown_keys(known));
+            self.origin = Some(SettingsFile { path, known: known.to_vec() });
         }
         let settings = T::read(&mut self);
         self.conclude(settings)
@@ -155,6 +187,11 @@ impl Sources {
         if !self.is_file_unknown {
             self.record(problem.to_string());
         }
+    }
+
+    /// Like [`Self::complain`], of the `[[entry]]` that is being read.
+    pub fn complain_of_entry(&mut self, problem: &str) {
+        self.complain(format!("{}: {problem}", self.file.entry_name().unwrap_or_default()));
     }
 
     fn record(&mut self, problem: String) {

@@ -31,7 +31,7 @@ parse_words!(Mode {
     "authenticated" => Self::Authenticated,
 });
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ClientTls {
     mode: Mode,
     files: TlsFiles,

@@ -3,6 +3,7 @@
 mod client;
 mod pem;
 mod server;
+mod subject;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 pub use client::ClientTls;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub use server::{ClientAuth, ServerTls, ServerTlsSettings};
+pub use subject::Subject;
 
 use crate::base::settings::{Setting, Settings, Sources};
 

@@ -42,6 +42,8 @@ parse_words!(ClientAuth { "disabled" => Self::Disabled, "optional" => Self::Opti
 
 #[derive(Debug, Clone)]
 pub struct ServerTlsSettings {
+    /// What the user calls `serve`.
+    pub switch: &'static str,
     pub serve: bool,
     pub client_auth: ClientAuth,
     pub files: TlsFiles,
@@ -50,6 +52,7 @@ pub struct ServerTlsSettings {
 impl Settings for ServerTlsSettings {
     fn read(sources: &mut Sources) -> Self {
         Self {
+            switch: "SB_TLS_SERVE",
             serve: sources.get(&SERVE),
             client_auth: sources.get(&CLIENT_AUTH),
             files: TlsFiles::read(sources),
@@ -77,7 +80,7 @@ impl ServerTlsSettings {
                 Some(Arc::new(ServerTls { server, settings: self, loaded: Mutex::new(loaded) }))
             }
             Err(error) => {
-                sources.complain(format!("SB_TLS_SERVE is on, but: {error:#}"));
+                sources.complain(format!("{} is on, but: {error:#}", self.switch));
                 None
             }
         }

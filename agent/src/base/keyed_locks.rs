@@ -1,24 +1,23 @@
-//! One operation per drive at a time.
+//! One operation per key at a time, in the order of arrival.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-/// A drive has a lock of its own too, but waiting here keeps calls in order and takes no thread.
 #[derive(Default)]
 pub struct KeyedLocks(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
 
 impl KeyedLocks {
-    pub async fn lock(&self, drive: impl ToString) -> OwnedMutexGuard<()> {
-        self.queue_of(drive.to_string()).lock_owned().await
+    pub async fn lock(&self, key: impl ToString) -> OwnedMutexGuard<()> {
+        self.queue_of(key.to_string()).lock_owned().await
     }
 
-    fn queue_of(&self, drive: String) -> Arc<Mutex<()>> {
+    fn queue_of(&self, key: String) -> Arc<Mutex<()>> {
         let mut queues = self.0.lock();
         queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(&drive).and_then(Weak::upgrade).unwrap_or_default();
-        queues.insert(drive, Arc::downgrade(&queue));
+        let queue = queues.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(key, Arc::downgrade(&queue));
         queue
     }
 }
@@ -30,7 +29,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_drive_waits_only_for_itself() {
+    fn a_key_waits_only_for_itself() {
         let locks = KeyedLocks::default();
         let first = locks.lock("a").now_or_never().unwrap();
         assert!(locks.lock("a").now_or_never().is_none());
