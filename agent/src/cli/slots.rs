@@ -55,7 +55,7 @@ impl Slots {
             return release(&settings, slot).await;
         }
         let HostSettings { host, state_dir, .. } = settings;
-        let owners = owner_file(&state_dir).read();
+        let owners = owner_file(&state_dir).read_known();
         let store = Store::new(state_dir);
         let path = store.path();
         let report = tokio::task::spawn_blocking(move || Report::read(&host, &store)).await?;

@@ -11,7 +11,7 @@ const RECORDS: Check = Check("records");
 
 pub(super) fn examine_owners(state_dir: &Path) -> Option<Finding> {
     let file = owner_file(state_dir);
-    let (summary, path) = (format!("{:#}", file.read().err()?), file.path());
+    let (summary, path) = (format!("{:#}", file.read_known().err()?), file.path());
     if std::fs::File::open(&path).is_err() {
         return Some(RECORDS.unknown(summary, "run as root, with the agent's --state-dir"));
     }

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{bail, ensure};
 
 use super::admission::DUMMY_DRIVE;
 use super::evidence::Evidence;
 use super::record::Stage;
-use super::record_files::RecordFiles;
+use super::record_files::{RecordFiles, port_of};
 use super::{Error, Launch, Manager, StoredInstance, blocking, cluster_tag, socket_folder};
 use crate::base::folders::HostSettings;
 use crate::host::drives::{Caller, Drives, Reach};
-use crate::host::slots::{Config, Holding, KnownDrive, OwnerFile, Owners, Store, Taking};
+use crate::host::slots::{
+    Config, Holding, KnownDrive, OwnerFile, Owners, Store, StoredStart, Taking,
+};
+use crate::instances::UnreadableRecord;
 
 /// A start that no owner stands in the way of.
 pub(super) struct Admitted {
@@ -24,7 +28,7 @@ pub(super) struct Admitted {
 }
 
 pub fn owner_file(state_dir: &Path) -> OwnerFile {
-    OwnerFile::new(state_dir, |state_dir| stored_instances(state_dir).iter().map(taking).collect())
+    OwnerFile::new(state_dir, stored_starts)
 }
 
 /// Fails unless the SPDK on `port` is proven gone, and none is on its way. It needs no agent.
@@ -36,17 +40,29 @@ pub async fn require_stopped(settings: &HostSettings, port: u16) -> anyhow::Resu
     }
     let is_starting = |it: &StoredInstance| it.launch.port() == port && it.stage < Stage::Running;
     ensure!(
-        !stored_instances(&settings.state_dir).iter().any(is_starting),
+        !RecordFiles::new(&settings.state_dir).load().iter().flatten().any(is_starting),
         "its SPDK is starting, on port {port}"
     );
     Ok(())
 }
 
 /// Oldest first.
-fn stored_instances(state_dir: &Path) -> Vec<StoredInstance> {
-    let mut records = Vec::from_iter(RecordFiles::new(state_dir).load().into_iter().flatten());
-    records.sort_by_key(|record| record.started_at);
-    records
+fn stored_starts(state_dir: &Path) -> Vec<StoredStart> {
+    let mut records = RecordFiles::new(state_dir).load();
+    records.sort_by_key(|record| record.as_ref().ok().map(|it| it.started_at));
+    let start = |record: Result<StoredInstance, _>| match record {
+        Ok(record) => {
+            // A sidecar may have passed on calls that we never saw.
+            let may_have_served = record.has_answered || record.launch.has_sidecar;
+            let came_to_nothing = record.stage >= Stage::Ended && !may_have_served;
+            StoredStart::Read { taking: taking(&record), came_to_nothing }
+        }
+        Err(UnreadableRecord { path, error }) => {
+            let cause = format!("{}: {error}", path.display());
+            StoredStart::Unreadable { port: port_of(&path), cause }
+        }
+    };
+    records.into_iter().map(start).collect()
 }
 
 fn taking(StoredInstance { start_id, launch, added_drives, .. }: &StoredInstance) -> Taking {
@@ -86,7 +102,8 @@ impl Manager {
         let (file, reach, cluster) = (self.owner_file(), reach.clone(), cluster_tag(cluster_id)?);
         blocking(move || {
             let note = |it: &mut Owners| {
-                it.note_kill(port, Caller { reach: &reach, cluster: cluster.as_deref() });
+                let caller = Caller { reach: &reach, cluster: cluster.as_deref() };
+                it.note_kill(port, caller, SystemTime::now());
                 anyhow::Ok(())
             };
             // While the owners are unknown, no drive is cleared.
@@ -98,7 +115,7 @@ impl Manager {
             }
             let Err(error) = file.update(note) else { return Ok(()) };
             let mut pairs = before.holdings.iter().zip(&after.holdings);
-            if pairs.any(|(was, is)| was.may_be_leaving && !is.may_be_leaving) {
+            if pairs.any(|(was, is)| was.kills.by_stranger != is.kills.by_stranger) {
                 return Err(error.into());
             }
             tracing::warn!(port, "the slot's drives cannot be cleared after this kill: {error:#}");
@@ -175,8 +192,12 @@ impl Manager {
             let before = owners.holdings.clone();
             owners.take(&taking);
             let was_free = before.iter().all(|it| owners.holdings.contains(it));
-            let new = owners.holdings.iter().filter(|it| was_free && !before.contains(it));
-            Ok(new.cloned().collect())
+            let new = owners.holdings.iter_mut().filter(|it| was_free && !before.contains(it));
+            let mark = |holding: &mut Holding| {
+                holding.first_start = Some(taking.start_id.clone());
+                holding.clone()
+            };
+            Ok(new.map(mark).collect())
         };
         blocking(move || Ok(file.update(take)?)).await
     }

@@ -112,6 +112,13 @@ mod tests {
     const FIXTURE: &str = include_str!("../../../tests/fixtures/instances/v1.json");
 
     #[test]
+    fn version_1_has_the_tenant() {
+        let fixture = include_str!("../../../tests/fixtures/instances/v1-tenant.json");
+        let record: StoredInstance = serde_json::from_str(fixture).unwrap();
+        assert_eq!(record.launch.tenant.as_deref(), Some("blue"));
+    }
+
+    #[test]
     fn version_1_is_read_and_written_beside_bad_files() {
         let state = tempfile::tempdir().unwrap();
         let store = RecordFiles::new(state.path());

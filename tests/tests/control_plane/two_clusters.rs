@@ -21,23 +21,27 @@ pub fn each_tenant_adds_restarts_and_removes_its_node(cluster: &Cluster) {
     let mut other = second_plane(&site, "green0", NODE_API_PORT + 1);
 
     let blue = add(&mut site);
+    // The one that looks on is down, which is when its slot seems free.
+    shut_down(&mut site, &blue);
     let footprint = Footprint::of(&site, &blue);
     swap(&mut site.plane, &mut other);
-    let green = add(&mut site);
+    // A folder cannot be given other sectors, so the format only wipes.
+    set_sector_size(&site, 1, 4096);
+    assert!(site.plane.call(json!(["queue_add", {"format_4k": true}])).is_string());
+    let green = complete_add(&mut site);
     assert_eq!([&blue, &green].map(|it| it["ssd_pcie"].clone()), drives_of_slots(&site)[..]);
     assert_eq!(port(&green), SECOND_BASE_PORT);
     let [blues, greens] = [0, 1].map(|slot| list(&site.slots()[slot]["isolated"]).to_vec());
     assert_eq!((blues.len(), greens.len()), (4, 4), "each cluster's CPU count is stored");
     assert!(blues.iter().all(|cpu| !greens.contains(cpu)), "{blues:?} {greens:?}");
     shut_down(&mut site, &green);
+    set_sector_size(&site, 1, 512);
     restart(&mut site, &green);
     assert_eq!(Footprint::of(&site, &blue), footprint);
 
-    // Now the one that looks on is down, which is when a slot seems free.
     shut_down(&mut site, &green);
     let footprint = Footprint::of(&site, &green);
     swap(&mut site.plane, &mut other);
-    shut_down(&mut site, &blue);
     restart(&mut site, &blue);
     remove(&mut site, &blue);
     assert_eq!(Footprint::of(&site, &green), footprint);
@@ -61,7 +65,7 @@ pub fn a_second_cluster_waits_until_the_first_has_left(cluster: &Cluster) {
     site.configure();
     let agent = site.launch().spawn();
 
-    let (slots, contents) = (site.slots(), Footprint::of(&site, &first).contents);
+    let (slots, footprint) = (site.slots(), Footprint::of(&site, &first));
     let mut formatter = second_plane(&site, "third0", NODE_API_PORT);
     for (plane, formats, route) in
         [(&mut formatter, true, "format_device_with_4k"), (&mut other, false, "spdk_process_start")]
@@ -73,10 +77,11 @@ pub fn a_second_cluster_waits_until_the_first_has_left(cluster: &Cluster) {
         assert!(agent.process.log().lines().any(is_refusal), "{route}");
         assert_eq!((plane.nodes(), site.pods().len(), &site.slots()), (Vec::new(), 0, &slots));
     }
-    assert_eq!(Footprint::of(&site, &first).contents, contents);
+    assert_eq!(Footprint::of(&site, &first), footprint);
 
     restart(&mut site, &first);
     assert_eq!(site.slots()[0]["isolated"], slots[0]["isolated"], "the second's edit is dropped");
+    forget_kills(&site);
     remove(&mut site, &first);
     assert_eq!(owners(&site), [""; 0]);
     other.complete(ADD, ADDED);
@@ -93,6 +98,10 @@ fn second_plane(site: &Site, name: &str, node_api_port: u16) -> Plane {
 
 fn add(site: &mut Site) -> Value {
     site.queue_add();
+    complete_add(site)
+}
+
+fn complete_add(site: &mut Site) -> Value {
     site.plane.complete(ADD, ADDED);
     let [node] = &site.plane.nodes()[..] else { panic!("the cluster must have one node") };
     site.assert_online(node);
@@ -109,6 +118,25 @@ fn restart(site: &mut Site, node: &Value) {
     assert_eq!(site.plane.call(json!(["operate", "restart_storage_node", node["uuid"], 30])), true);
     site.assert_online(node);
     assert_eq!(Footprint::of(site, node).slot["max_lvol"], 30);
+}
+
+/// Of the drives of `slot` that the kernel has.
+fn set_sector_size(site: &Site, slot: usize, size: u32) {
+    for address in list(&drives_of_slots(site)[slot]).iter().map(text) {
+        let path = format!("/sys/block/nvme{}n1/queue/logical_block_size", &address[6..7]);
+        if site.driver(address) == "nvme" {
+            site.host.write(&path, size);
+        }
+    }
+}
+
+/// As if the other clusters had given up long ago.
+fn forget_kills(site: &Site) {
+    let path = site.path("state/slot_owners");
+    let stored = std::fs::read(&path).expect("the owners are stored");
+    let mut stored: Value = serde_json::from_slice(&stored).expect("it is JSON");
+    stored["holdings"][0]["kills"] = json!({});
+    std::fs::write(path, stored.to_string()).expect("write the owners");
 }
 
 fn drives_of_slots(site: &Site) -> Vec<Value> {

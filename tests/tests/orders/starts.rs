@@ -132,9 +132,7 @@ pub fn a_wipe_and_a_start_of_its_slot_exclude_each_other(cluster: &Cluster) {
     // The control plane adds one slot after the other.
     wipe(1).results();
     site.kill(0);
-    wipe(0).assert_failed(200, "belongs to cluster wiping");
     assert!(head(first).starts_with(XFS));
-    site.rig.command("slots release 0").success();
 
     let folder = format!("/sys/bus/pci/devices/{FIRST}");
     site.assert_holds_back_slot_0(&agent, &folder, || wipe(0), [DUMMY; 2]);
@@ -187,7 +185,7 @@ pub fn an_added_drive_is_cleared_unless_it_has_become_anothers(cluster: &Cluster
     site.plug(ADDED, "nvme8", "NEW");
     disk.content(0, XFS);
     clear().assert_failed(200, "someone else's data");
-    site.api.post("format_device_with_4k", drive.clone()).assert_failed(500, "belongs to cluster");
+    site.api.post("format_device_with_4k", drive.clone()).assert_failed(500, "in no slot");
     assert!(head(&disk).starts_with(XFS));
     disk.content(0, &[0; 4]);
     clear().results();

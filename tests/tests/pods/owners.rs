@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{Cluster, poll};
 use spdk_agent_tests::http::Endpoint;
-use spdk_agent_tests::kubelet::StandIn;
+use spdk_agent_tests::kubelet::{Pace, StandIn};
 use spdk_agent_tests::snode::{Reply, Snode};
 use spdk_agent_tests::{Agent, Finished, agent_binary, release_binary, run};
 
@@ -66,6 +66,14 @@ impl<'a> Rig<'a> {
         self.start_with(PORT, changes)
     }
 
+    /// Makes the kills of other clusters long ago.
+    fn age_strangers_kills(&self) {
+        let path = self.path("state/slot_owners");
+        let mut file: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        file["holdings"][0]["kills"]["by_stranger"]["secs_since_epoch"] = 1.into();
+        fs::write(path, file.to_string()).unwrap();
+    }
+
     fn on_drive(&self, route: &str) -> Reply {
         self.snode.post(route, json!({"device_pci": drive(PORT)}))
     }
@@ -105,6 +113,12 @@ pub fn a_slot_is_its_clusters_until_that_leaves_or_is_released(cluster: &Cluster
     // With the right sectors an add may go on, since it may be the owner's second try.
     rig.host.write("/sys/block/nvme0n1/queue/logical_block_size", 4096);
     rig.on_drive("format_device_with_4k").assert_failed(200, OWNED);
+    fs::remove_file(rig.host.path("/sys/block/nvme0n1/queue/logical_block_size")).unwrap();
+    rig.on_drive("format_device_with_4k").assert_failed(500, OWNED);
+    rig.host.write("/sys/block/nvme0n1/queue/logical_block_size", 4096);
+    let host = rig.host.snapshot();
+    rig.on_drive("bind_device_to_spdk").results();
+    assert_eq!(rig.host.snapshot(), host);
     rig.snode.get(&kill).results();
     rig.on_drive("delete_dev_gpt_partitions").assert_failed(200, OWNED);
     assert_eq!(written(), before);
@@ -112,6 +126,8 @@ pub fn a_slot_is_its_clusters_until_that_leaves_or_is_released(cluster: &Cluster
     // Its own second try at an add comes on a new port.
     rig.start_with(PORT + 2, json!({"ssd_pcie": [drive(PORT)]})).results();
     rig.kill(PORT + 2);
+    rig.on_drive("delete_dev_gpt_partitions").assert_failed(200, OWNED);
+    rig.age_strangers_kills();
     rig.on_drive("delete_dev_gpt_partitions").results();
     assert_eq!(rig.owners(), json!([]));
     rig.intrude(json!({})).results();
@@ -120,7 +136,28 @@ pub fn a_slot_is_its_clusters_until_that_leaves_or_is_released(cluster: &Cluster
     rig.start_with(PORT, json!({})).assert_failed(200, "belongs to cluster x");
     assert!(rig.cli(&format!("slots release {}", drive(PORT))).success().contains("Released"));
     assert!(rig.cli("slots release 0").success().contains("has no owner"));
-    rig.start(PORT);
+
+    // A removal ends the ownership although it cannot clear the drive.
+    rig.start_and_kill(json!({}));
+    fs::remove_file(&node).unwrap();
+    assert_eq!(rig.on_drive("delete_dev_gpt_partitions").envelope["status"], false);
+    assert_eq!(rig.owners(), json!([]));
+}
+
+pub fn a_first_spdk_that_never_answers_leaves_the_slot_free(cluster: &Cluster) {
+    let (rig, kubelet) = Rig::planned(cluster, "stillborn", "");
+    let _agent = rig.serve();
+    let owners_after_a_failed_start = || {
+        kubelet.set_pace(Pace::Pull);
+        rig.start(PORT);
+        assert_eq!(rig.owners()[0]["slot"], 0);
+        rig.kill(PORT);
+        kubelet.set_pace(Pace::Run);
+        rig.owners()
+    };
+    assert_eq!(owners_after_a_failed_start(), json!([]));
+    rig.start_and_kill(json!({}));
+    assert_eq!(owners_after_a_failed_start()[0]["slot"], 0);
 }
 
 pub fn an_edit_counts_once_the_owners_start_bears_it_out(cluster: &Cluster) {
@@ -129,13 +166,13 @@ pub fn an_edit_counts_once_the_owners_start_bears_it_out(cluster: &Cluster) {
     rig.start_and_kill(json!({}));
     let (before, own) = (rig.slots(), [drive(PORT)]);
     let persist = |edit| rig.snode.post("persist_node_config", edit);
-    persist(json!({"ssd_list": own, "max_lvol": 5})).assert_failed(200, OWNED);
+    // No control plane sends this one.
+    persist(json!({"ssd_list": own, "max_lvol": 5})).results();
+    assert_eq!(rig.slots()[0]["max_lvol"], 5);
     persist(json!({"ssd_list": own, "max_lvol": 10})).results();
     persist(json!({"ssd_list": own, "max_lvol": 30, "huge_page_memory": 2_u64 << 30})).results();
     persist(json!({"ssd_list": own, "max_lvol": 7, "huge_page_memory": 3_u64 << 30})).results();
     persist(json!({"ssd_list": own, "isolated": [2], "l_cores": "0@2"})).results();
-    persist(json!({"ssd_list": [drive(PORT + 2)], "isolated": before[0]["isolated"]}))
-        .assert_failed(200, OWNED);
     assert_eq!(rig.slots(), before);
 
     rig.start_and_kill(json!({"spdk_mem": 2_u64 << 30}));
@@ -144,6 +181,16 @@ pub fn an_edit_counts_once_the_owners_start_bears_it_out(cluster: &Cluster) {
     assert_eq!(rig.slots(), expected);
     rig.start_and_kill(json!({"spdk_mem": 3_u64 << 30}));
     assert_eq!(rig.slots(), expected);
+
+    // Slots are resized one by one, so one may get the CPUs of its owner's next.
+    rig.start(PORT + 2);
+    rig.intrude(json!({"ssd_pcie": [drive(PORT + 4)]})).results();
+    let resize = |port, like: usize| {
+        let (cpus, l_cores) = (&expected[like]["isolated"], &expected[like]["l-cores"]);
+        persist(json!({"ssd_list": [drive(port)], "isolated": cpus, "l_cores": l_cores}))
+    };
+    resize(PORT, 1).results();
+    resize(PORT + 4, 0).assert_failed(200, OWNED);
 }
 
 pub fn no_plan_and_no_command_takes_an_owned_slot(cluster: &Cluster) {
@@ -151,15 +198,9 @@ pub fn no_plan_and_no_command_takes_an_owned_slot(cluster: &Cluster) {
     let _agent = rig.serve();
     rig.start_and_kill(json!({}));
     let (slots, host) = (rig.slots(), rig.host.snapshot());
-    for (flags, harm) in [
-        ("--sockets-to-use 1", "drop its slot"),
-        ("--sockets-to-use 0,1", "change its CPUs"),
-        ("--sockets-to-use 1,0 --nodes-per-socket 2 --cores-percentage 50", "change its CPUs"),
-    ] {
-        let kept = rig.cli(&format!("configure --max-lvol 10 --owner one {flags}"));
-        assert!(kept.stderr.contains(harm), "{}", kept.stderr);
-        kept.success();
-    }
+    let kept = rig.cli("configure --max-lvol 10 --owner one --sockets-to-use 1");
+    assert!(kept.stderr.contains("drop its slot"), "{}", kept.stderr);
+    kept.success();
     rig.assert_cli_fails("configure --max-lvol 10 --sockets-to-use 1 --replan", "drop its slot");
     rig.assert_cli_fails(&format!("{PLAN} --owner two --force --yes"), "may have a storage node");
     rig.assert_cli_fails(
@@ -174,6 +215,39 @@ pub fn no_plan_and_no_command_takes_an_owned_slot(cluster: &Cluster) {
     rig.cli("configure --max-lvol 10 --sockets-to-use 0,1 --replan").success();
     assert_eq!(rig.slots()[0]["ssd_pcis"], json!([drive(PORT), drive(PORT + 2)]));
     rig.intrude(json!({"ssd_pcie": [drive(PORT + 2)]})).assert_failed(200, OWNED);
+}
+
+pub fn a_deployment_replans_its_owned_slot_as_its_settings_change(cluster: &Cluster) {
+    let rig = Rig::new(cluster, "resettled");
+    rig.add_four_drives();
+    let spare = rig.host.nvme("0000:45:00.0", "nvme4", "S4").numa_node(0);
+    spare.namespace("nvme4n1", 1 << 30);
+    let configure = |flags: &str| {
+        rig.cli(&format!("configure --max-lvol 10{flags}")).success();
+        rig.slots()[0].take()
+    };
+    let before = configure("");
+    let (_kubelet, _agent) = (StandIn::start(cluster, &rig.worker), rig.serve());
+    rig.start_and_kill(json!({}));
+
+    let resized = configure(" --owner one --cores-percentage 50");
+    assert_ne!(resized["isolated"], before["isolated"]);
+    assert_eq!(configure(&format!(" --pci-blocked {}", drive(PORT + 2))), resized);
+    spare.unplug();
+    let drives = configure("")["ssd_pcis"].take();
+    assert!(!drives.to_string().contains("45:00"), "{drives}");
+    rig.intrude(json!({})).assert_failed(200, OWNED);
+}
+
+pub fn a_node_keeps_its_cpus_and_its_tenant_when_tenants_come(cluster: &Cluster) {
+    let (rig, _kubelet) = Rig::planned(cluster, "joined", "");
+    let _agent = rig.serve();
+    let (slots, plan) = (rig.slots(), format!("{PLAN} --replan --tenants"));
+    rig.start_and_kill(json!({"l_cores": slots[1]["l-cores"]}));
+    rig.assert_cli_fails(&format!("{plan} blue,green"), "with which it restarts, to tenant green");
+    rig.start_and_kill(json!({"l_cores": slots[0]["l-cores"]}));
+    rig.cli(&format!("{plan} blue,green")).success();
+    rig.assert_cli_fails(&format!("{plan} green,blue"), "give its slot to tenant green");
 }
 
 pub fn an_lblk_slot_is_owned_whatever_cpus_a_start_names(cluster: &Cluster) {
@@ -204,14 +278,22 @@ pub fn what_the_release_has_started_is_owned_and_a_corrupt_file_frees_nothing(cl
     rig.start_and_kill(json!({}));
     drop(release);
 
-    let (_agent, file) = (rig.serve(), rig.path("state/slot_owners"));
+    let (agent, file) = (rig.serve(), rig.path("state/slot_owners"));
+    poll("the owner is logged", || agent.process.log().contains("slots release").then_some(()));
+    let (record, unknown) =
+        (rig.path(&format!("state/instances/{PORT}.json")), "cannot tell who owns");
+    let sound = fs::read(&record).unwrap();
+    fs::write(&record, "{").unwrap();
+    rig.intrude(json!({})).assert_failed(200, unknown);
+    rig.on_drive("format_device_with_4k").assert_failed(500, unknown);
+    rig.on_drive("delete_dev_gpt_partitions").assert_failed(200, unknown);
+    fs::write(&record, sound).unwrap();
     rig.intrude(json!({})).assert_failed(200, OWNED);
     assert!(!file.exists());
     rig.start_and_kill(json!({}));
     assert!(fs::read_to_string(&file).unwrap().contains(&rig.cluster_id[..6]));
 
     fs::write(&file, "{").unwrap();
-    let unknown = "cannot tell who owns the slots";
     rig.intrude(json!({"ssd_pcie": [drive(PORT + 2)]})).assert_failed(200, unknown);
     rig.on_drive("format_device_with_4k").assert_failed(500, unknown);
     rig.assert_cli_fails("slots", unknown);

@@ -58,6 +58,16 @@ fn survivors_keep_their_slots_and_an_untouched_slot_its_sizes() {
 }
 
 #[test]
+fn the_tenants_are_stored_in_the_record_and_in_their_slots() {
+    let (worker, _drives) = serving("--tenants blue,green");
+    let record: Value = serde_json::from_str(&fixture("record-v1-tenants.json")).unwrap();
+    assert_eq!(worker.read(RECORD), record);
+    let tenants = [0, 1].map(|slot| worker.read(CONFIG)["nodes"][slot]["tenant"].take());
+    assert_eq!(tenants, ["blue", "green"]);
+    expect(worker.configure(&format!("{TWO_SLOTS} --tenants blue,green")), 0, &["Keeping"]);
+}
+
+#[test]
 fn drives_keep_their_slots_through_other_flags_and_the_loss_of_both_files() {
     let (worker, drives) = serving("");
     let record: Value = serde_json::from_str(&fixture("record-v1-slots.json")).unwrap();

@@ -70,6 +70,10 @@ impl Default for Partitions {
 /// A drive that is not in the config must be blank: a restart may bring new ones.
 pub async fn bind_to_spdk(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
     state.require_view().await?;
+    if is_owner_down(state, address).await.map_err(Error::into_raised)? {
+        tracing::info!(%address, "the drive's owner is down, so its next start binds the drive");
+        return Ok(DONE);
+    }
     let added = state.lifecycle.added_drives();
     let bind = move |machine: &Machine| {
         machine.permit_at(address, BIND)?;
@@ -93,6 +97,14 @@ pub async fn bind_to_spdk(state: &RouteState, Drive { device_pci: address }: Dri
     state.blocking(bind).await.map(|()| DONE).map_err(Error::into_raised)
 }
 
+/// A bind may then be a second cluster's. The owner needs none: SPDK's launcher binds its drives.
+async fn is_owner_down(state: &RouteState, address: PciAddress) -> Result<bool, Error> {
+    let holdings = state.blocking(move |machine| machine.permit_at(address, BIND)).await?;
+    let answers =
+        join_all(holdings.iter().map(|it| state.lifecycle.is_up(it.rpc_port, None))).await;
+    Ok(!answers.is_empty() && answers.iter().all(|is_up| *is_up == Ok(false)))
+}
+
 pub async fn bind_to_kernel(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
     let bind = move |machine: &Machine| {
         machine.permit_at(address, BIND)?;
@@ -101,7 +113,7 @@ pub async fn bind_to_kernel(state: &RouteState, Drive { device_pci: address }: D
     on_controller(state, address, bind).await.map_err(Error::into_raised)
 }
 
-/// An owned drive is refused with a 200, unless its sectors are known to be wrong. So the add goes
+/// An owned drive is refused with a 200 if its sectors are known to be right. So the add goes
 /// on to its start, which tells the owner's second try from a second cluster.
 pub async fn format(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
     let is_spared = Arc::new(AtomicBool::new(false));
@@ -111,7 +123,7 @@ pub async fn format(state: &RouteState, Drive { device_pci: address }: Drive) ->
         machine.permit_at(address, Change::Erase).inspect_err(|_| {
             let sector = machine.drives.identity_at(address).sector_size;
             let is_owned = machine.owners.read().is_ok();
-            spare.store(is_owned && sector.is_none_or(|it| it == FORMATTED_SECTOR), Relaxed);
+            spare.store(is_owned && sector == Some(FORMATTED_SECTOR), Relaxed);
         })?;
         let claim = claim_to(Change::Erase, machine, address, &[])?;
         // Its serial may have been hidden until now.
@@ -124,16 +136,15 @@ pub async fn format(state: &RouteState, Drive { device_pci: address }: Drive) ->
 }
 
 /// A node's removal asks this for the drives that its restarts have added too. It spares the
-/// journal's drive, so the slot is released with the first.
+/// journal's drive, and is not repeated, so the slot is released with the first, even if that fails.
 pub async fn delete_partitions(state: &RouteState, Drive { device_pci: address }: Drive) -> Answer {
     let lifecycle = state.lifecycle.clone();
     let delete = move |machine: &Machine| {
-        machine.permit_at(address, Change::Clear)?;
+        machine.release(&machine.permit_at(address, Change::Clear)?)?;
         let claim = claim_to(Change::Clear, machine, address, &lifecycle.added_drives())?;
         // Its serial may have been hidden until now.
-        let leaving = machine.permit_at(address, Change::Clear)?;
-        machine.drives.delete_partitions(&Target::Controller(address), claim).map_err(classify)?;
-        machine.release(&leaving)
+        machine.release(&machine.permit_at(address, Change::Clear)?)?;
+        machine.drives.delete_partitions(&Target::Controller(address), claim).map_err(classify)
     };
     on_controller(state, address, delete).await
 }

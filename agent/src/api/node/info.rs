@@ -107,7 +107,7 @@ fn info(machine: &Machine) -> Answer<Info> {
     let config = match machine.store.read() {
         Ok(stored) => {
             // From these the control plane picks, if its cluster sets a number of CPUs.
-            let theirs = stored.config.cpus_beyond(&machine.reach);
+            let theirs = machine.cpus_of_other_tenants();
             cpus.nodes.values_mut().for_each(|node| node.retain(|cpu| !theirs.contains(cpu)));
             let config = stored.config.within(&machine.reach);
             if config.slots.is_empty() { json!({}) } else { result(config)? }

@@ -1,10 +1,13 @@
 //! Keeps the routes that name no cluster off the drives of other tenants, and of owned slots.
 
+use std::collections::BTreeSet;
+
 use probes::PciAddress;
 
 use super::answer::Error;
 use super::state::Machine;
 use crate::host::drives::{Caller, Change, Reach};
+use crate::host::slots::cpus::Cpu;
 use crate::host::slots::{Holding, KnownDrive, Owners};
 
 impl Machine {
@@ -41,12 +44,17 @@ impl Machine {
         Owners::of_config(has_tenants.then(|| self.store.last_valid()).flatten())
     }
 
+    pub fn cpus_of_other_tenants(&self) -> BTreeSet<Cpu> {
+        let owners = (self.reach != Reach::Everything).then(|| self.owners.read_known().ok());
+        owners.flatten().unwrap_or_else(|| self.tenants()).cpus_beyond(&self.reach)
+    }
+
     /// Ends the ownership of a node that is being removed.
     pub fn release(&self, holdings: &[Holding]) -> Result<(), Error> {
         for Holding { cluster, rpc_port, drives, .. } in holdings {
             let is_it = |it: &Holding| (&it.cluster, &it.drives) == (cluster, drives);
             let release = |owners: &mut Owners| {
-                owners.holdings.retain(|it| !(is_it(it) && it.may_be_leaving));
+                owners.holdings.retain(|it| !(is_it(it) && it.kills.by_owner.is_some()));
                 Ok(())
             };
             self.owners.update(release).map_err(Error::fault)?;

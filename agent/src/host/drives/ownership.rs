@@ -89,7 +89,7 @@ pub struct Caller<'a> {
 pub struct Title<'a> {
     pub tenant: Option<&'a str>,
     pub cluster: Option<&'a str>,
-    /// Whether the latest kill was that cluster's, as at the beginning of a removal.
+    /// Whether that cluster alone has just killed, as at the beginning of a removal.
     pub may_be_leaving: bool,
 }
 

@@ -26,7 +26,7 @@ mod watch;
 pub use config::{Config, Slot};
 pub use cpus::{allowed_cpus, check_cores_allowed};
 pub use layout::Topology;
-pub use owners::{Holding, KnownDrive, OwnerFile, Owners, SlotOwner, Taking};
+pub use owners::{Holding, KnownDrive, OwnerFile, Owners, SlotOwner, StoredStart, Taking};
 pub use persist::{MAX_LVOL, SlotEdit, persist_node_config};
 pub use remedy::Remedy;
 pub use report::Report;

@@ -39,7 +39,8 @@ pub struct SlotEdit {
 
 /// Stores `edit`. It refuses if the files were edited by hand, since that would bless the edit.
 ///
-/// The call names no cluster. So an owned slot's edit waits for a start of the owner that fits it.
+/// The call names no cluster. So a control plane's edit of an owned slot waits for a start of the
+/// owner that fits it.
 pub fn persist_node_config(
     store: &Store,
     owners: &OwnerFile,
@@ -56,14 +57,17 @@ pub fn persist_node_config(
         let owner = owners.holdings.iter().position(|it| owners.is_of_slot(it, number));
         check_gained_cpus(&before, &stored.config.slots[number], number, reach, owners)?;
         match owner {
-            None => locked.write(&stored),
             Some(_) if stored.config == before => Ok(()),
-            Some(owner) => edit.defer(number, &mut owners.holdings[owner]),
+            Some(owner) if edit.may_be_of_a_control_plane() => {
+                edit.defer(number, &mut owners.holdings[owner]);
+                Ok(())
+            }
+            _ => locked.write(&stored),
         }
     })
 }
 
-/// Slots are resized one call at a time, and so may overlap, but never with what is another's.
+/// Slots are resized one call at a time, and so may overlap, but never across tenants or owners.
 fn check_gained_cpus(
     before: &Config,
     edited: &Slot,
@@ -72,10 +76,16 @@ fn check_gained_cpus(
     owners: &Owners,
 ) -> anyhow::Result<()> {
     let gained = || edited.isolated.iter().filter(|it| !before.slots[number].isolated.contains(it));
+    let theirs = owners.cpus_beyond(reach);
+    if let Some(cpu) = gained().find(|cpu| theirs.contains(cpu)) {
+        bail!("CPU {cpu} is another tenant's");
+    }
+    let Some(owner) = owners.of_slot(number) else { return Ok(()) };
     for (other, slot) in before.slots.iter().enumerate() {
-        let Some(cpu) = gained().find(|cpu| slot.isolated.contains(cpu)) else { continue };
-        ensure!(reach.includes(slot.tenant.as_deref()), "CPU {cpu} is another tenant's");
-        if let Some(Holding { cluster, .. }) = owners.of_slot(other) {
+        if let Some(cpu) = gained().find(|cpu| slot.isolated.contains(cpu))
+            && let Some(Holding { cluster, .. }) = owners.of_slot(other)
+            && *cluster != owner.cluster
+        {
             bail!("CPU {cpu} is in slot {other}, which belongs to cluster {cluster}");
         }
     }
@@ -91,19 +101,17 @@ impl SlotEdit {
         })
     }
 
-    fn defer(self, number: usize, owner: &mut Holding) -> anyhow::Result<()> {
+    /// Each of theirs has the CPUs or the memory of the start that follows it.
+    fn may_be_of_a_control_plane(&self) -> bool {
+        self.l_cores.is_some() || self.huge_page_memory.is_some()
+    }
+
+    fn defer(self, number: usize, owner: &mut Holding) {
         let Holding { cluster, pending_edits: edits, .. } = owner;
-        let has_unproven_cpus = self.l_cores.is_none() && self.isolated.is_some();
-        ensure!(
-            (self.l_cores.is_some() || self.huge_page_memory.is_some()) && !has_unproven_cpus,
-            "slot {number} belongs to cluster {cluster}, and only l_cores or huge_page_memory \
-             could show at its next start that this edit is that cluster's"
-        );
         tracing::info!(slot = number, cluster, "the edit waits for a start of the slot's owner");
         edits.retain(|earlier| *earlier != self);
         edits.push(self);
         edits.drain(..edits.len().saturating_sub(MAX_PENDING));
-        Ok(())
     }
 
     /// Edits the slot `number`. After a failure `config` is as it was.

@@ -86,12 +86,14 @@ async fn rescan(
     publisher: Publisher,
 ) {
     let unknown = |cause: String| (Report { unknown: Some(cause), ..Report::default() }, None);
+    let file = owners.clone();
+    _ = tokio::task::spawn_blocking(move || file.log_derived()).await;
     settings.await_view().await;
     loop {
         let (host, store) = (settings.host.clone(), Store::new(&settings.state_dir));
         let owners = owners.clone();
         let mut scan = tokio::task::spawn_blocking(move || {
-            (Report::read(&host, &store), owners.read().ok().map(|it| it.list()))
+            (Report::read(&host, &store), owners.read_known().ok().map(|it| it.list()))
         });
         let scanned = match tokio::time::timeout(SCAN_PATIENCE, &mut scan).await {
             Ok(scanned) => scanned,

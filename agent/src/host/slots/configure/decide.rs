@@ -5,7 +5,7 @@ use anyhow::{bail, ensure};
 use super::activity::Activity;
 use super::{Run, Task};
 use crate::host::slots::config::Config;
-use crate::host::slots::stamp::{ConfigStamp, Inputs};
+use crate::host::slots::stamp::{ConfigStamp, DEFAULT_OWNER, Inputs};
 use crate::host::slots::store::{ReadError, Snapshot, Stored, json};
 use crate::host::slots::survey::{Problem, Survey};
 
@@ -51,7 +51,11 @@ impl Run<'_> {
             bail!("the config belongs to {owner:?}, not to {:?}{objection}", self.owner());
         }
 
-        if let Some(owner) = other_owner.filter(|_| self.has_owners()) {
+        // Adding or dropping `--owner` makes no other deployment.
+        if let Some(owner) = other_owner
+            && ![owner, self.owner()].contains(&DEFAULT_OWNER)
+            && self.has_owners()
+        {
             bail!(
                 "the config belongs to {owner:?}, not to {:?}, and a cluster may have a storage \
                  node on it: see `spdk-agent slots`",

@@ -238,7 +238,7 @@ impl Run<'_> {
             };
             Ok(is_agreed.then_some(proposal))
         });
-        if matches!(agreed, Ok(None)) && !self.is_another_owners(snapshot) {
+        if matches!(agreed, Ok(None)) && (!self.is_another_owners(snapshot) || self.has_owners()) {
             bail!("not confirmed, so nothing was changed");
         }
         // A file that was made with these very settings is not stale.

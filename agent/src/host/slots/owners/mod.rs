@@ -4,21 +4,25 @@
 
 mod drive;
 mod file;
+mod kills;
 mod starts;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 pub use drive::KnownDrive;
-pub use file::OwnerFile;
+pub use file::{OwnerFile, StoredStart};
 use probes::block::BlockDevice;
 use serde::{Deserialize, Serialize};
 pub use starts::Taking;
 
+use self::kills::Kills;
+use super::cpus::Cpu;
 use super::persist::SlotEdit;
 use super::store::Stored;
-use crate::host::drives::{Caller, Change, Title, Trespass, permit};
+use crate::host::drives::{Caller, Change, Reach, Title, Trespass, permit};
 
 /// What one storage node has of this worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,9 +33,14 @@ pub struct Holding {
     pub rpc_port: u16,
     /// Its slot's, and those that restarts have added.
     pub drives: Vec<KnownDrive>,
-    /// Whether its cluster has killed it, and no other has killed since. A removal begins so.
+    /// Those of its last start. A restart asks for them again, whatever the config says by then.
     #[serde(default)]
-    pub may_be_leaving: bool,
+    pub cpus: Vec<Cpu>,
+    /// The start that found the slot free, unless there has been another since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_start: Option<String>,
+    #[serde(default)]
+    pub kills: Kills,
     /// Edits of its slot. They name no cluster, so they count only once a start bears them out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_edits: Vec<SlotEdit>,
@@ -125,15 +134,19 @@ impl Owners {
         !titles.is_empty() && titles.iter().all(|title| !caller.reach.includes(title.tenant))
     }
 
-    /// Notes a kill, which names its cluster unlike the clearing of drives that may follow it.
-    pub fn note_kill(&mut self, port: u16, caller: Caller<'_>) {
-        let reached = |it: &&mut Holding| caller.reach.includes(it.tenant.as_deref());
-        for holding in self.holdings.iter_mut().filter(reached) {
-            match caller.cluster {
-                Some(cluster) if cluster != holding.cluster => holding.may_be_leaving = false,
-                _ => holding.may_be_leaving |= holding.rpc_port == port,
-            }
-        }
+    /// The CPUs of the other tenants: those of their slots, and those that their nodes restart with.
+    pub fn cpus_beyond(&self, reach: &Reach) -> BTreeSet<Cpu> {
+        let theirs = self.holdings.iter().filter(|it| !reach.includes(self.tenant_of(it)));
+        let of_slots = self.stored.iter().flat_map(|it| it.config.cpus_beyond(reach));
+        of_slots.chain(theirs.flat_map(|it| it.cpus.iter().copied())).collect()
+    }
+
+    /// One that dates from before the worker had tenants has its slot's.
+    pub fn tenant_of<'a>(&'a self, holding: &'a Holding) -> Option<&'a str> {
+        holding.tenant.as_deref().or_else(|| {
+            let slot = holding.drives.iter().flat_map(|drive| self.slots_of(drive)).next()?;
+            self.stored.as_ref()?.config.slots[slot].tenant.as_deref()
+        })
     }
 
     pub fn list(&self) -> Vec<SlotOwner> {
@@ -174,6 +187,6 @@ impl Owners {
 impl Holding {
     fn title(&self) -> Title<'_> {
         let (tenant, cluster) = (self.tenant.as_deref(), Some(self.cluster.as_str()));
-        Title { tenant, cluster, may_be_leaving: self.may_be_leaving }
+        Title { tenant, cluster, may_be_leaving: self.kills.announce_removal(SystemTime::now()) }
     }
 }

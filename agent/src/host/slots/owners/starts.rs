@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
 
-use super::{Holding, KnownDrive, Owners};
+use super::{Holding, Kills, KnownDrive, Owners};
 use crate::host::drives::{Caller, Change, Reach, permit};
 use crate::host::slots::config::{Config, Slot};
 use crate::host::slots::cpus::{Cpu, parse_l_cores};
@@ -60,8 +60,8 @@ impl Owners {
                 )
             })?;
         }
-        let theirs = self.stored.as_ref().map(|it| it.config.cpus_beyond(reach));
-        match taking.cores.iter().find(|(_, cpu)| theirs.iter().any(|it| it.contains(cpu))) {
+        let theirs = self.cpus_beyond(reach);
+        match taking.cores.iter().find(|(_, cpu)| theirs.contains(cpu)) {
             Some((_, cpu)) => bail!("l_cores: CPU {cpu} is another tenant's"),
             None => Ok(()),
         }
@@ -95,6 +95,8 @@ impl Owners {
             [] => drives.iter().any(|it| it.may_be(drive)),
             own => own.iter().any(|slot| slots.contains(slot)),
         };
+        let earlier = self.holdings.iter().filter(|it| it.drives.iter().any(is_taken));
+        let by_stranger = earlier.filter_map(|it| it.kills.by_stranger).max();
         let (mut holdings, mut kept) = (Vec::new(), Vec::new());
         for holding in &self.holdings {
             let rest = Vec::from_iter(holding.drives.iter().filter(|it| !is_taken(it)).cloned());
@@ -112,7 +114,9 @@ impl Owners {
             tenant: taking.tenant.clone(),
             rpc_port: taking.rpc_port,
             drives,
-            may_be_leaving: false,
+            cpus: taking.cores.iter().map(|(_, cpu)| *cpu).collect(),
+            first_start: None,
+            kills: Kills { by_owner: None, by_stranger },
             pending_edits: Vec::new(),
         });
         holdings.sort_by_key(|holding| holding.rpc_port);

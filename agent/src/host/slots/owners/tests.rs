@@ -1,7 +1,7 @@
 use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::*;
-use crate::host::drives::Reach;
 use crate::host::slots::config::{Config, Slot};
 use crate::host::slots::stamp::{ConfigStamp, Inputs, RecordedDrive};
 
@@ -61,6 +61,55 @@ fn an_added_drive_stays_owned_through_a_start_without_it() {
 }
 
 #[test]
+fn only_a_fresh_kill_by_the_owner_alone_announces_a_removal() {
+    let minute = |number: u64| UNIX_EPOCH + Duration::from_secs(60 * number);
+    let (own, stale, neighbour) = (("blue", 4420), ("red", 4420), ("green", 5420));
+    for (case, kills, is_leaving) in [
+        ("no kill", vec![], false),
+        ("a removal", vec![(own, 59)], true),
+        ("an old shutdown", vec![(own, 50)], false),
+        ("a clock that went back", vec![(own, 61)], false),
+        ("its other node", vec![(("blue", 4422), 59)], false),
+        ("a stranger after it", vec![(own, 58), (stale, 59)], false),
+        ("a stranger before it", vec![(stale, 58), (own, 59)], false),
+        ("a stranger long ago", vec![(stale, 40), (own, 59)], true),
+        ("a neighbour", vec![(own, 58), (neighbour, 59)], true),
+    ] {
+        let mut owners = Owners::of_config(stored("1=A 2=B"));
+        owners.take(&start("green", 5420, "2=B"));
+        owners.take(&start("blue", 4420, "1=A"));
+        for ((cluster, port), time) in kills {
+            if (cluster, port) == own {
+                owners.take(&start("blue", 4420, "1=A"));
+            }
+            let caller = Caller { reach: &Reach::Everything, cluster: Some(cluster) };
+            owners.note_kill(port, caller, minute(time));
+        }
+        assert_eq!(owners.holdings[0].kills.announce_removal(minute(60)), is_leaving, "{case}");
+    }
+}
+
+#[test]
+fn an_unreadable_record_is_a_doubt_unless_its_port_is_owned_and_undoes_no_release() {
+    fn unreadable(port: Option<u16>) -> Vec<StoredStart> {
+        vec![StoredStart::Unreadable { port, cause: "it is damaged".into() }]
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = OwnerFile::new(folder.path(), |_| unreadable(Some(4420)));
+    fs::write(file.path(), FIXTURE).unwrap();
+    file.update(|_| Ok(())).unwrap();
+    assert_eq!(fs::read_to_string(file.path()).unwrap(), FIXTURE);
+    for file in [
+        OwnerFile::new(folder.path(), |_| unreadable(Some(4422))),
+        OwnerFile::new(folder.path(), |_| unreadable(None)),
+    ] {
+        assert!(file.read().unwrap_err().to_string().contains("it is damaged"));
+        assert!(file.update(|_| Ok(())).is_err());
+        assert_eq!(file.read_known().unwrap().holdings.len(), 1);
+    }
+}
+
+#[test]
 fn version_1_is_read_and_a_bad_file_is_neither_absent_nor_replaced() {
     let folder = tempfile::tempdir().unwrap();
     let file = OwnerFile::new(folder.path(), |_| Vec::new());
@@ -68,10 +117,9 @@ fn version_1_is_read_and_a_bad_file_is_neither_absent_nor_replaced() {
     fs::write(file.path(), FIXTURE).unwrap();
     let holdings = file.read().unwrap().holdings;
     assert_eq!(holdings[0].drives, [drive("1=S1"), drive("8=")]);
-    assert_eq!(
-        (holdings[0].may_be_leaving, holdings[0].pending_edits[0].max_lvol),
-        (true, Some(30))
-    );
+    let Holding { cpus, first_start, kills, pending_edits, .. } = &holdings[0];
+    assert_eq!((&cpus[..], pending_edits[0].max_lvol), (&[2, 3][..], Some(30)));
+    assert!(first_start.is_some() && kills.by_owner.is_some());
     file.update(|_| Ok(())).unwrap();
     assert_eq!(file.read().unwrap().holdings, holdings);
 
