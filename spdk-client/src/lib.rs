@@ -43,6 +43,7 @@ mod limits;
 mod lock;
 mod members;
 mod memory;
+mod methods;
 mod monitor;
 mod options;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -64,6 +65,7 @@ pub use lanes::{Class, Lane};
 pub use limits::{Limits, TooLarge};
 pub use lock::is_provably_dead;
 pub use memory::{MemoryBudget, Reservation};
+pub use methods::known_methods;
 pub use monitor::{Link, Monitor};
 pub use options::{CallOptions, Config};
 pub use reply::Reply;

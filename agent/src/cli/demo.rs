@@ -1,6 +1,8 @@
 //! `spdk-agent demo`
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
 use spdk_client::api::SpdkClient;
@@ -8,13 +10,19 @@ use spdk_client::sim::{Flavor, Options, Simulator};
 
 use super::output::print;
 use crate::app::{App, AppSettings};
+use crate::base::folders::shell_word;
 use crate::base::http::Ports;
-use crate::base::settings::{Port, Settings, Sources};
+use crate::base::settings::{CONFIG, Port, Settings, SettingsFile, Sources};
 use crate::daemon::{self, ChangeLock, DaemonSettings};
+use crate::gateway::password::Hash;
 use crate::instances::{Credentials, InstanceSpec, State, StaticInstances};
 
 const USERNAME: &str = "demo";
 const PASSWORD: &str = "demo";
+/// The name of a read-only user, and its password.
+const VIEWER: &str = "viewer";
+/// With the IOPS that the simulator pretends for each.
+const VOLUMES: [(&str, u32); 3] = [("vol0", 12_000), ("vol1", 140_000), ("vol2", 800)];
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Demo {
@@ -31,23 +39,29 @@ impl Demo {
         let folder = tempfile::Builder::new().prefix("spdk-agent-demo-").tempdir()?;
         let socket = folder.path().join("spdk.sock");
         let options = Options { flavor: Flavor::Simplyblock, ..Options::default() };
-        let _simulator =
-            Simulator::start(&socket, options).context("cannot start the SPDK simulator")?;
+        let simulator = Simulator::start(&socket, options)
+            .map(Arc::new)
+            .context("cannot start the SPDK simulator")?;
 
         let address = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), self.rpc_port.get());
         let credentials = Credentials::new(USERNAME, &PASSWORD.into());
         let specs = vec![InstanceSpec::new(address, socket, credentials, false)];
-        // No variables and no file: a real worker's settings must not leak into the demo.
-        let mut sources = Sources::default();
         let instances = StaticInstances { specs, warnings: Vec::new() };
-        let app = AppSettings::read(&mut sources, instances, Some(self.ops_port));
-        let daemon = DaemonSettings::read(&mut sources);
-        let app = sources.conclude(app)?;
-        daemon::run(daemon, None, |ports, lock| self.start(app.clone(), ports, lock)).await
+        // This text alone: a real worker's settings must not leak into the demo.
+        let (file, text) = own_settings(folder.path())?;
+        let (app, daemon) = file.resolve(text.into(), |sources| {
+            let app = AppSettings::read(sources, instances, Some(self.ops_port));
+            (app, DaemonSettings::read(sources))
+        })?;
+        daemon::run(daemon, None, |ports, lock| {
+            self.start(Arc::clone(&simulator), app.clone(), ports, lock)
+        })
+        .await
     }
 
     async fn start(
         self,
+        simulator: Arc<Simulator>,
         settings: AppSettings,
         ports: Ports,
         change_lock: ChangeLock,
@@ -58,7 +72,10 @@ impl Demo {
         for instance in app.instances.all() {
             instance.client.bdev_malloc_create("Malloc0", 262_144, 4096).await?;
             instance.client.bdev_lvol_create_lvstore("Malloc0", "lvs0").await?;
-            instance.client.bdev_lvol_create("lvs0", "vol0", 64).await?;
+            for (name, iops) in VOLUMES {
+                let bdev = instance.client.bdev_lvol_create("lvs0", name, 64).await?;
+                simulator.pretend_load(&bdev, iops)?;
+            }
             instance.health.clone().wait_for(|health| health.state == State::Up).await?;
             // On a thread of its own, since nobody may be reading.
             let address = instance.spec.address;
@@ -70,15 +87,45 @@ impl Demo {
     }
 
     fn greet(&self, address: SocketAddr) -> anyhow::Result<()> {
-        let (program, ops_port) = (std::env::args().next().unwrap_or_default(), self.ops_port);
+        let program = shell_word(std::env::args().next().unwrap_or_default());
+        let (rpc_port, ops_port) = (self.rpc_port, self.ops_port);
+        let delete = r#"{"id":1,"method":"bdev_lvol_delete","params":{"name":"lvs0/vol2"}}"#;
         print(format_args!(
             r#"
-spdk-agent is serving an SPDK simulator with one volume. In another terminal, try:
+spdk-agent is serving an SPDK simulator with three volumes and made-up I/O. In another terminal, try:
 
 curl -s -u {USERNAME}:{PASSWORD} -d '{{"id":1,"method":"bdev_lvol_get_lvols"}}' http://{address}/
 {program} status --ops-port {ops_port}
 
+The user {VIEWER} is read-only. It may watch, but not delete a volume, as {USERNAME} may:
+
+RPC_USERNAME={VIEWER} RPC_PASSWORD={VIEWER} {program} top --rpc-port {rpc_port}
+curl -s -u {VIEWER}:{VIEWER} -d '{delete}' http://{address}/
+curl -s -u {USERNAME}:{PASSWORD} -d '{delete}' http://{address}/
+
+Each change and each refusal prints its audit line here.
 Metrics are at http://127.0.0.1:{ops_port}/metrics. Ctrl-C stops the demo."#
         ))
     }
+}
+
+/// The settings that only a file can give.
+fn own_settings(folder: &Path) -> anyhow::Result<(SettingsFile, String)> {
+    struct File(Option<SettingsFile>);
+
+    impl Settings for File {
+        fn read(sources: &mut Sources) -> Self {
+            Self(sources.file())
+        }
+    }
+
+    let Hash(hash) = Hash::new(&VIEWER.into())?;
+    let text = format!(
+        "audit_log = '-'\n[[users]]\nname = '{VIEWER}'\npassword_hash = '{hash}'\nrole = 'read-only'\n"
+    );
+    let path = folder.join("agent.toml");
+    std::fs::write(&path, &text)?;
+    let sources = Sources::new([(CONFIG.name, path.display().to_string())].into(), []);
+    let File(file) = sources.resolve(&super::all_settings())?;
+    Ok((file.context("the demo's settings are missing")?, text))
 }

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod configure;
+mod connect;
 mod controller;
 mod demo;
 mod devices;
@@ -12,12 +13,15 @@ mod manual;
 mod output;
 mod probe;
 mod proxy;
+mod remote;
 mod rpc;
 #[cfg(test)]
 mod settings_docs;
 mod simulator;
 mod slots;
 mod status;
+mod target;
+mod top;
 
 use std::process::ExitCode;
 
@@ -67,6 +71,12 @@ enum Command {
     /// Make one call, over SPDK's socket or an agent's URL
     #[command(after_help = CREDENTIALS_HELP)]
     Rpc(rpc::Rpc),
+    /// Serve a local socket through which SPDK's own tools reach an agent
+    #[command(after_help = CREDENTIALS_HELP)]
+    Connect(connect::Connect),
+    /// Show the busiest bdevs, the reactors' load and the calls in flight
+    #[command(after_help = CREDENTIALS_HELP)]
+    Top(top::Top),
     /// Read a password from the terminal or standard input, and print its hash for `[[users]]`
     HashPassword,
     /// Show a running agent's instances, calls in flight and last failures
@@ -106,7 +116,9 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
         ("doctor", doctor::Doctor::settings()),
         ("controller", controller::Controller::settings()),
         ("health", health::HealthSettings::declared()),
-        ("rpc", rpc::RpcSettings::declared()),
+        ("rpc", target::Target::declared()),
+        ("connect", connect::ConnectSettings::declared()),
+        ("top", target::Target::declared()),
         ("status", status::StatusSettings::declared()),
     ]
 }
@@ -145,6 +157,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Slots(command) => command.execute().await,
             Command::Cleanup(command) => command.execute().await,
             Command::Rpc(command) => command.execute().await,
+            Command::Connect(command) => command.execute().await,
+            Command::Top(command) => command.execute().await,
             Command::HashPassword => hash_password::execute(),
             Command::Status(command) => command.execute().await,
             Command::Health(command) => command.execute().await,

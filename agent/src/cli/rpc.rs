@@ -1,36 +1,19 @@
 //! `spdk-agent rpc`
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use anyhow::{Context, anyhow, bail};
-use hyper::StatusCode;
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use secrecy::ExposeSecret;
+use anyhow::{anyhow, bail};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use spdk_client::{Client, Config, Limits, Reply, Request};
-use tokio::time::timeout;
+use spdk_client::{Request, known_methods};
 
 use super::BadUsage;
-use super::output::print_json;
-use crate::api::proxy::TIMEOUT;
-use crate::base::folders::SocketPath;
-use crate::base::http::Problem;
-use crate::base::http::client::{Connection, Url};
-use crate::base::settings::{Flags, Port, Setting, Settings, Sources};
-use crate::base::tls::ClientTls;
-use crate::instances::{Credentials, InstanceEntry, LISTEN, PASSWORD, RPC_PORT, SPDK_SOCKET};
+use super::output::{describe, print_json};
+use super::remote::Failure;
+use super::target::{Caller, Target};
+use crate::base::settings::Flags;
 
-const URL: Setting = Setting::value(
-    "url",
-    "URL",
-    "An agent's RPC port; by default the one of --listen and --rpc-port",
-);
-
-/// Lets the agent's own verdict on a timeout arrive, which says whether the call was sent.
-const VERDICT_GRACE: Duration = Duration::from_secs(1);
+const METHOD_NOT_FOUND: i32 = -32601;
+/// A name with more wrong letters than this, or than one in four, is not a misspelling.
+const MAX_TYPOS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Rpc {
@@ -39,75 +22,32 @@ pub struct Rpc {
     /// A JSON object or array; - reads it from standard input
     params: Option<String>,
     #[command(flatten)]
-    settings: Flags<RpcSettings>,
-}
-
-pub struct RpcSettings {
-    target: Target,
-    timeout: Duration,
-}
-
-enum Target {
-    Socket(PathBuf),
-    Agent { url: Url, credentials: Option<Credentials>, tls: ClientTls },
-}
-
-impl Settings for RpcSettings {
-    fn read(sources: &mut Sources) -> Self {
-        let mut is_flag =
-            |setting| sources.find(setting).is_some_and(|found| found.origin.starts_with("--"));
-        let (socket_flag, url_flag, port_flag) =
-            (is_flag(&SPDK_SOCKET), is_flag(&URL), is_flag(&RPC_PORT));
-        if socket_flag && url_flag {
-            sources.complain("give --spdk-socket or --url, not both");
-        }
-        let (socket, url) = (sources.optional(&SPDK_SOCKET), sources.optional::<Url>(&URL));
-        let (credentials, tls) = (Credentials::read(sources, false), ClientTls::read(sources));
-        let has_port = sources.find(&RPC_PORT).is_some();
-        let (listen, port) = (sources.get(&LISTEN), sources.get::<Port>(&RPC_PORT).get());
-        let entries = InstanceEntry::all(sources);
-        // A flag must win over a variable that names another instance.
-        let socket = socket.filter(|_| socket_flag || (url.is_none() && !port_flag));
-        let entry_at = |port| entries.iter().find(|it| it.port.map(Port::get) == Some(port));
-        let target = match (socket, url) {
-            (Some(SocketPath(socket)), _) => Target::Socket(socket),
-            (None, Some(url)) => {
-                // A URL may lead to another worker, so here variables win over the file's entry.
-                let own = entry_at(url.port()).and_then(|entry| entry.credentials.clone());
-                let is_overridden = credentials.is_some() && sources.is_overridden(&PASSWORD);
-                let credentials = own.filter(|_| !is_overridden).or(credentials);
-                Target::Agent { url, credentials, tls }
-            }
-            (None, None) => {
-                let entry = match (entry_at(port), &entries[..]) {
-                    (None, [only]) if !has_port => Some(only),
-                    (entry, _) => entry,
-                };
-                let address = SocketAddr::new(
-                    entry.and_then(|entry| entry.listen).unwrap_or(listen),
-                    entry.and_then(|entry| entry.port).map_or(port, Port::get),
-                );
-                let credentials = entry.and_then(|it| it.credentials.clone()).or(credentials);
-                Target::Agent { url: Url::local(tls.scheme(), address), credentials, tls }
-            }
-        };
-        Self { target, timeout: sources.get(&TIMEOUT) }
-    }
+    settings: Flags<Target>,
 }
 
 impl Rpc {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let RpcSettings { target, timeout } = self.settings.resolve(&super::all_settings())?;
+        let mut caller = self.settings.resolve(&super::all_settings())?.caller();
         let params = self.params.map(read_params).transpose()?;
         let request = Request::new(&self.method, params.as_deref())
             .map_err(|error| BadUsage(error.to_string()))?;
-        let reply = match target {
-            Target::Socket(socket) => call_socket(socket, &request, timeout).await?,
-            Target::Agent { url, credentials, tls } => {
-                call_agent(&url, credentials, &tls, &request, timeout).await?
-            }
+        let (error, offered) = match caller.call(&request).await {
+            Ok(reply) => match reply.result::<Value>() {
+                Ok(result) => return print_json(&result),
+                Err(error) if reply.refusal().is_some_and(|it| it.code == METHOD_NOT_FOUND) => {
+                    (error.into(), methods_of(&mut caller).await)
+                }
+                Err(error) => bail!(error),
+            },
+            // Asking SPDK might only put a second refusal in the audit trail.
+            Err(error) if Failure::is(&error, "forbidden") => (error, None),
+            Err(error) => return Err(error),
         };
-        print_json(&reply.result::<Value>()?)
+        let methods = offered.unwrap_or_else(|| known_methods().map(String::from).collect());
+        Err(match nearest(&self.method, &methods) {
+            Some(nearest) => anyhow!("{}; did you mean {nearest}?", describe(&error)),
+            None => error,
+        })
     }
 }
 
@@ -123,51 +63,35 @@ fn read_params(argument: String) -> anyhow::Result<Box<RawValue>> {
     Ok(params)
 }
 
-async fn call_socket(
-    socket: PathBuf,
-    request: &Request,
-    timeout: Duration,
-) -> anyhow::Result<Reply> {
-    let mut config = Config::default();
-    config.timeout = timeout;
-    // We do not know this SPDK's version, so it is left to refuse what only it cannot take.
-    (config.max_request_bytes, config.max_request_values) =
-        (Some(Limits::MODERN.bytes), Some(Limits::MODERN.values));
-    Client::new(&socket, config).call(request).await.with_context(|| socket.display().to_string())
+async fn methods_of(caller: &mut Caller) -> Option<Vec<String>> {
+    caller.call(&Request::new("rpc_get_methods", None).ok()?).await.ok()?.result().ok()
 }
 
-async fn call_agent(
-    url: &Url,
-    credentials: Option<Credentials>,
-    tls: &ClientTls,
-    request: &Request,
-    limit: Duration,
-) -> anyhow::Result<Reply> {
-    let mut post = hyper::Request::post(url.path())
-        .header(CONTENT_TYPE, "application/json")
-        .header(ACCEPT, format!("application/json, {}", Problem::CONTENT_TYPE))
-        .header("x-rpc-timeout", limit.as_secs_f64().to_string());
-    if let Some(credentials) = &credentials {
-        post = post.header(AUTHORIZATION, credentials.header().expose_secret());
-    }
-    let post = post.body(request.as_bytes().clone())?;
+/// `None` if `typed` is one of the `methods`, or far from all.
+fn nearest<'a>(typed: &str, methods: &'a [String]) -> Option<&'a String> {
+    let plain = typed.trim().to_lowercase().replace(['-', ' '], "_");
+    let distances = methods.iter().map(|method| (strsim::osa_distance(&plain, method), method));
+    let (typos, nearest) = distances.min()?;
+    let is_near = typos <= MAX_TYPOS.min(plain.len() / 4);
+    (is_near && !methods.iter().any(|method| method == typed)).then_some(nearest)
+}
 
-    let tls = url.is_https().then(|| tls.load()).transpose()?;
-    let connection = timeout(limit, Connection::open(url, tls)).await;
-    let connection = connection
-        .unwrap_or_else(|_| Err(anyhow!("timed out connecting to {url}")))
-        .context("not sent")?;
-    let response = timeout(limit + VERDICT_GRACE, connection.send(post)).await;
-    let response = response
-        .unwrap_or_else(|_| Err(anyhow!("timed out waiting for {url}")))
-        .context("outcome unknown")?;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    match (response.status(), serde_json::from_slice::<Problem>(response.body())) {
-        (StatusCode::OK, _) => Reply::parse(response.into_body()).context("outcome unknown"),
-        (StatusCode::UNAUTHORIZED, _) => {
-            bail!("{url} answered 401 Unauthorized: check RPC_USERNAME and RPC_PASSWORD")
+    #[test]
+    fn only_a_misspelling_gets_a_suggestion() {
+        let methods = Vec::from_iter(known_methods().map(String::from));
+        for (typed, expected) in [
+            ("bdev_get_bdev", Some("bdev_get_bdevs")),
+            ("bdev_lvol_craete", Some("bdev_lvol_create")),
+            ("BDEV-GET-IOSTAT", Some("bdev_get_iostat")),
+            ("bdev_lvol_delete", None),
+            ("make_me_a_volume", None),
+            ("", None),
+        ] {
+            assert_eq!(nearest(typed, &methods).map(String::as_str), expected, "{typed}");
         }
-        (status, Ok(problem)) => bail!("{url} answered {status}: {}", problem.detail),
-        (status, Err(_)) => bail!("{url} answered {status}"),
     }
 }

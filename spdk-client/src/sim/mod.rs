@@ -137,6 +137,15 @@ impl Simulator {
         self.process.lock().server.leave_files();
     }
 
+    /// Has the statistics of `bdev` grow as if it did `iops` operations a second, for a demo.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such bdev.
+    pub fn pretend_load(&self, bdev: &str, iops: u32) -> io::Result<()> {
+        Ok(self.process.lock().server.target().pretend_load(bdev, iops)?)
+    }
+
     /// How the connection slots are used.
     pub fn stats(&self) -> Stats {
         self.process.lock().server.stats()

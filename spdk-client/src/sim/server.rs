@@ -64,6 +64,10 @@ impl Server {
         self.target.journal.methods()
     }
 
+    pub fn target(&mut self) -> &mut Target {
+        &mut self.target
+    }
+
     pub fn leave_files(&mut self) {
         self.endpoint.leave_files();
     }

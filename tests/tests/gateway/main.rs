@@ -4,6 +4,14 @@
 
 mod audit;
 mod batches;
+mod connect;
+mod connect_socket;
+mod demo;
 mod ops;
 mod rig;
+mod spdk_tools;
+mod suggestions;
+mod tool_rig;
+mod top;
+mod top_live;
 mod users;

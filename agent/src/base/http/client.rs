@@ -1,11 +1,12 @@
-//! One request to an agent, for the command line.
+//! Requests to an agent, for the command line.
 
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::header::HOST;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1;
+use hyper::header::{HOST, HeaderValue};
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
@@ -97,13 +98,40 @@ impl Connection {
         Ok(Self { url: url.clone(), stream })
     }
 
-    pub async fn send(self, mut request: Request<Bytes>) -> anyhow::Result<Response<Bytes>> {
-        let authority = self.url.0.authority().map_or("", |authority| authority.as_str());
-        request.headers_mut().insert(HOST, authority.parse()?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.stream)).await?;
+    pub async fn send(self, request: Request<Bytes>) -> anyhow::Result<Response<Bytes>> {
+        self.keep().await?.send(request, usize::MAX).await
+    }
+
+    pub async fn keep(self) -> anyhow::Result<KeptConnection> {
+        let host = self.url.0.authority().map_or("", |authority| authority.as_str()).parse()?;
+        let (sender, connection) = http1::handshake(TokioIo::new(self.stream)).await?;
         tokio::spawn(connection);
-        let (head, body) = sender.send_request(request.map(Full::new)).await?.into_parts();
-        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+        Ok(KeptConnection { host, sender })
+    }
+}
+
+/// A connection for one request after another.
+pub struct KeptConnection {
+    host: HeaderValue,
+    sender: http1::SendRequest<Full<Bytes>>,
+}
+
+impl KeptConnection {
+    /// Whether it can take another request, as far as we have heard.
+    pub async fn is_open(&mut self) -> bool {
+        // Lets its task see a close that has arrived.
+        tokio::task::yield_now().await;
+        self.sender.ready().await.is_ok()
+    }
+
+    pub async fn send(
+        &mut self,
+        mut request: Request<Bytes>,
+        max_reply_bytes: usize,
+    ) -> anyhow::Result<Response<Bytes>> {
+        request.headers_mut().insert(HOST, self.host.clone());
+        let (head, body) = self.sender.send_request(request.map(Full::new)).await?.into_parts();
+        let body = Limited::new(body, max_reply_bytes).collect().await;
+        Ok(Response::from_parts(head, body.map_err(anyhow::Error::from_boxed)?.to_bytes()))
     }
 }

@@ -10,6 +10,8 @@ pub const NVMF_THREAD: &str = "nvmf_tgt_poll_group_000";
 
 /// One tick in this many counts as busy.
 const TICKS_PER_BUSY_TICK: u64 = 100;
+/// What the reactor spends on each operation of a pretended load.
+const TICKS_PER_OPERATION: u64 = 5_000;
 const TICKS_PER_SPIN: u64 = 250;
 
 struct Thread {
@@ -43,7 +45,8 @@ const THREADS: [Thread; 3] = [
 
 pub fn reactors(target: &mut Target) -> Answer {
     let ticks = target.ticks();
-    let busy = ticks / TICKS_PER_BUSY_TICK;
+    let work = target.pretended_operations(ticks) * TICKS_PER_OPERATION;
+    let busy = ticks.min(ticks / TICKS_PER_BUSY_TICK + work);
     let jiffies = ticks / (TICK_RATE / 100);
     let threads = THREADS.map(
         |thread| json!({"name": thread.name, "id": thread.id, "cpumask": "1", "elapsed": ticks}),
