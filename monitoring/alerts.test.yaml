@@ -399,3 +399,39 @@ tests:
             exp_annotations:
               summary: The kernel of bad has lost vdo
               description: A new kernel may lack the module. `spdk-agent probe` gives the reason.
+
+  - interval: 1m
+    input_series:
+      - series: spdk_agent_persistence_state{instance="bad", port="4422", state="restore_failed"}
+        values: 0 1x5
+      - series: spdk_agent_persistence_state{instance="good", port="4422", state="restore_failed"}
+        values: 0x6
+      - series: spdk_agent_persistence_state{instance="good", port="4422", state="saved"}
+        values: 1x6
+    alert_rule_test:
+      - {alertname: SpdkConfigNotRestored, eval_time: 1m}
+      - alertname: SpdkConfigNotRestored
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: bad, port: "4422", state: restore_failed, severity: critical}
+            exp_annotations:
+              summary: SPDK lacks a part of its saved configuration on bad, port 4422
+              description: '`spdk-agent status` says what is missing. Changes are refused until `spdk-agent config restore` succeeds.'
+
+  - interval: 1m
+    input_series:
+      - series: spdk_agent_persistence_state{instance="bad", port="4422", state="save_failed"}
+        values: 0 1x5
+      - series: spdk_agent_persistence_state{instance="good", port="4422", state="save_failed"}
+        values: 0x6
+      - series: spdk_agent_persistence_state{instance="good", port="4422", state="saved"}
+        values: 1x6
+    alert_rule_test:
+      - {alertname: SpdkConfigNotSaved, eval_time: 1m}
+      - alertname: SpdkConfigNotSaved
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: bad, port: "4422", state: save_failed, severity: warning}
+            exp_annotations:
+              summary: SPDK's configuration cannot be saved on bad, port 4422
+              description: '`spdk-agent status` gives the cause. A crash would lose the latest changes.'

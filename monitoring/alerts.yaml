@@ -10,6 +10,22 @@ groups:
           summary: SPDK has crashed on {{ $labels.instance }}, port {{ $labels.port }}
           description: Read SPDK's log. `spdk-agent status` says what the agent saw.
 
+      - alert: SpdkConfigNotRestored
+        expr: spdk_agent_persistence_state{state="restore_failed"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: SPDK lacks a part of its saved configuration on {{ $labels.instance }}, port {{ $labels.port }}
+          description: '`spdk-agent status` says what is missing. Changes are refused until `spdk-agent config restore` succeeds.'
+
+      - alert: SpdkConfigNotSaved
+        expr: spdk_agent_persistence_state{state="save_failed"} == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: SPDK's configuration cannot be saved on {{ $labels.instance }}, port {{ $labels.port }}
+          description: '`spdk-agent status` gives the cause. A crash would lose the latest changes.'
+
       - alert: SpdkStalled
         expr: spdk_agent_instance_link{state="stalled"} == 1
         for: 1m

@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::http::envelope;
-use crate::{PATIENCE, Process, Sandbox, agent_binary, eventually};
+use crate::{PATIENCE, Process, Sandbox, agent_binary, eventually, tool};
 
 const WAIT_FOR_RPC: &str = "--wait-for-rpc";
 
@@ -104,6 +104,18 @@ impl Spdk {
         command.args(["--disable-cpumask-locks", "--num-trace-entries", "0"]);
         command.env("RUNTIME_DIRECTORY", self.sandbox.path(""));
         command.envs(env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
+        command
+    }
+
+    /// SPDK's own `rpc.py`, pointed at it. A real SPDK's comes from its source tree, if that is
+    /// there: a newer `save_config` sends a parameter that SPDK before 26.05 refuses.
+    pub fn rpc_py(&self) -> Command {
+        let tree = self.real.as_ref().and_then(|binary| Path::new(binary).ancestors().nth(3));
+        let own = tree.map(|tree| tree.join("scripts/rpc.py")).filter(|script| script.exists());
+        let mut command = self.sandbox.command(tool("spdk-tools/bin/python"));
+        command.arg("-B").arg(own.unwrap_or_else(|| tool("spdk-tools/bin/spdk-rpc")));
+        command.envs(tree.map(|tree| ("PYTHONPATH", tree.join("python"))));
+        command.arg("-s").arg(&self.socket);
         command
     }
 

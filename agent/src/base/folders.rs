@@ -21,7 +21,7 @@ const HOST_ROOT: Setting = Setting::value(
     "Prefix of the host's /proc, /sys, /dev, /etc and /lib/modules",
 )
 .default(DEFAULT_ROOT);
-const STATE_DIR: Setting =
+pub const STATE_DIR: Setting =
     Setting::value("state-dir", "DIR", "Files that outlive a reboot").default(DEFAULT_STATE_DIR);
 const RUN_DIR: Setting =
     Setting::value("run-dir", "DIR", "Files that a reboot removes").default(DEFAULT_RUN_DIR);

@@ -1,6 +1,7 @@
 //! The command line. Commands parse, call into the rest of the agent, and render.
 
 mod cleanup;
+mod config;
 mod configure;
 mod connect;
 mod controller;
@@ -77,6 +78,9 @@ enum Command {
     /// Show the busiest bdevs, the reactors' load and the calls in flight
     #[command(after_help = CREDENTIALS_HELP)]
     Top(top::Top),
+    /// Save, compare or restore the configuration of an SPDK on this host
+    #[command(subcommand)]
+    Config(config::Config),
     /// Read a password from the terminal or standard input, and print its hash for `[[users]]`
     HashPassword,
     /// Show a running agent's instances, calls in flight and last failures
@@ -119,6 +123,7 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
         ("rpc", target::Target::declared()),
         ("connect", connect::ConnectSettings::declared()),
         ("top", target::Target::declared()),
+        ("config", config::Config::settings()),
         ("status", status::StatusSettings::declared()),
     ]
 }
@@ -159,6 +164,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Rpc(command) => command.execute().await,
             Command::Connect(command) => command.execute().await,
             Command::Top(command) => command.execute().await,
+            Command::Config(command) => command.execute().await,
             Command::HashPassword => hash_password::execute(),
             Command::Status(command) => command.execute().await,
             Command::Health(command) => command.execute().await,

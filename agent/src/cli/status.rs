@@ -58,7 +58,13 @@ fn render(status: &Status) -> String {
         instance_table(instances)
     };
     let unreadable = unreadable_table(&status.unreadable_records);
-    let sections = [Some(summary), unreadable, call_table(instances), failure_table(instances)];
+    let sections = [
+        Some(summary),
+        unreadable,
+        persistence_table(instances),
+        call_table(instances),
+        failure_table(instances),
+    ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
@@ -84,6 +90,17 @@ fn instance_table(instances: &[InstanceStatus]) -> String {
         ]
     });
     table(["PORT", "STATE", "LINK", "VERSION", "SOCKET", "PROBLEM"], rows)
+}
+
+fn persistence_table(instances: &[InstanceStatus]) -> Option<String> {
+    let rows = Vec::from_iter(instances.iter().filter_map(|instance| {
+        let report = instance.persistence.as_ref()?;
+        let (port, file) = (instance.port.to_string(), report.file.display().to_string());
+        Some([port, report.state.name().into(), file, or_dash(&report.problem)])
+    }));
+    (!rows.is_empty()).then(|| {
+        format!("Saved configurations\n{}", table(["PORT", "STATE", "FILE", "PROBLEM"], rows))
+    })
 }
 
 fn call_table(instances: &[InstanceStatus]) -> Option<String> {

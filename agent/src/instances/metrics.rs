@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use prometheus_client::metrics::counter::ConstCounter;
 use spdk_client::{MemoryBudget, Snapshot, Stage};
 
+use super::persistence::Standing;
 use super::{Health, Instance, Instances, State};
 use crate::base::metrics::{Labels, Scrape, Source};
 
@@ -14,7 +15,9 @@ impl Source for Instances {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
         let labelled =
             |instance: Arc<Instance>| (vec![("port", instance.port().to_string())], instance);
-        Subjects(self.all().into_iter().map(labelled).collect()).report(scrape)
+        let subjects = Subjects(self.all().into_iter().map(labelled).collect());
+        subjects.report(scrape)?;
+        subjects.report_persistence(scrape)
     }
 }
 
@@ -143,6 +146,31 @@ impl Subjects {
             self.series(|instance| {
                 one_of(&Health::LINK_NAMES, instance.health.borrow().link_name())
             }),
+        )
+    }
+
+    fn report_persistence(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
+        let report = |instance: &Instance| instance.persistence.as_ref().map(|it| it.report());
+        scrape.gauges(
+            "spdk_agent_persistence_state",
+            "1 for the state of the instance's saved configuration.",
+            self.series(|instance| {
+                let Some(report) = report(instance) else { return Vec::new() };
+                let series =
+                    |it: Standing| (label("state", it.name()), f64::from(it == report.state));
+                Standing::ALL.map(series).into()
+            }),
+        )?;
+        let count = |number| (Labels::new(), ConstCounter::<u64>::new(number));
+        scrape.family(
+            "spdk_agent_persistence_saves",
+            "Saves of SPDK's configuration that have succeeded.",
+            self.series(|instance| Vec::from_iter(report(instance).map(|it| count(it.saves)))),
+        )?;
+        scrape.family(
+            "spdk_agent_persistence_restores",
+            "Restores into a new SPDK that have succeeded.",
+            self.series(|instance| Vec::from_iter(report(instance).map(|it| count(it.restores)))),
         )
     }
 

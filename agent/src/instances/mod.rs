@@ -4,6 +4,7 @@ mod call_log;
 mod credentials;
 mod marker;
 mod metrics;
+pub mod persistence;
 mod spec;
 mod state;
 mod supervisor;
@@ -17,6 +18,7 @@ pub use credentials::{Credentials, PASSWORD};
 pub use marker::MarkerFolder;
 pub use metrics::OwnMetrics;
 use parking_lot::Mutex;
+use persistence::Persistence;
 use serde::{Deserialize, Serialize};
 use spdk_client::Client;
 pub use spec::{InstanceEntry, InstanceSpec, LISTEN, RPC_PORT, SPDK_SOCKET, StaticInstances};
@@ -30,6 +32,7 @@ pub struct Instance {
     /// Only its supervisor changes this.
     pub health: watch::Receiver<Health>,
     pub calls: CallLog,
+    pub persistence: Option<Arc<Persistence>>,
 }
 
 impl Instance {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use super::Credentials;
-use crate::base::folders::SocketPath;
+use crate::base::folders::{STATE_DIR, SocketPath};
 use crate::base::settings::{Port, Setting, Settings, Sources};
 
 /// Where simplyblock's proxy listens when `RPC_PORT` is no number.
@@ -21,6 +21,10 @@ pub const SPDK_SOCKET: Setting =
     Setting::value("spdk-socket", "PATH", "SPDK's RPC socket").env(&["RPC_SOCK_PATH"]);
 const HOLD: Setting =
     Setting::switch("hold", "Keep the port open and let calls wait whenever SPDK is away");
+const PERSIST: Setting = Setting::switch(
+    "persist",
+    "Save a static instance's configuration under --state-dir, and restore it into a new SPDK",
+);
 const INSTANCES: Setting =
     Setting::secret("instances", "more static instances, as [[instances]] in the file");
 
@@ -35,12 +39,22 @@ pub struct InstanceSpec {
     pub has_sidecar: bool,
     /// The start of the id of the cluster that started it. A static instance has none.
     pub cluster: Option<String>,
+    /// The state folder, if its configuration is saved and restored. Only a static instance's can be.
+    pub persist_in: Option<PathBuf>,
 }
 
 impl InstanceSpec {
     /// One whose port we serve.
     pub fn new(address: SocketAddr, socket: PathBuf, credentials: Credentials, hold: bool) -> Self {
-        Self { address, socket, credentials, hold, has_sidecar: false, cluster: None }
+        Self {
+            address,
+            socket,
+            credentials,
+            hold,
+            has_sidecar: false,
+            cluster: None,
+            persist_in: None,
+        }
     }
 }
 
@@ -55,6 +69,12 @@ impl StaticInstances {
     /// For `run`: the instance of `--spdk-socket` if there is one, and those of the file.
     pub fn read(sources: &mut Sources) -> Self {
         let (listen, hold) = (sources.get(&LISTEN), sources.get(&HOLD));
+        let (persist, state_dir): (bool, PathBuf) =
+            (sources.get(&PERSIST), sources.get(&STATE_DIR));
+        let persisted = |spec, is_on: bool| InstanceSpec {
+            persist_in: is_on.then(|| state_dir.clone()),
+            ..spec
+        };
         let port: Port = sources.get(&RPC_PORT);
         let has_socket = sources.find(&SPDK_SOCKET).is_some();
         let shared = Credentials::read(sources, has_socket);
@@ -62,7 +82,8 @@ impl StaticInstances {
 
         let mut specs =
             Vec::from_iter(first.zip(shared.clone()).map(|((port, socket), credentials)| {
-                InstanceSpec::new(SocketAddr::new(listen, port.get()), socket, credentials, hold)
+                let address = SocketAddr::new(listen, port.get());
+                persisted(InstanceSpec::new(address, socket, credentials, hold), persist)
             }));
         for entry in InstanceEntry::all(sources) {
             let (Some(port), Some(SocketPath(socket))) = (entry.port, entry.socket) else {
@@ -73,10 +94,13 @@ impl StaticInstances {
                 continue;
             };
             let address = SocketAddr::new(entry.listen.unwrap_or(listen), port.get());
-            specs.push(InstanceSpec::new(address, socket, credentials, entry.hold.unwrap_or(hold)));
+            let spec = InstanceSpec::new(address, socket, credentials, entry.hold.unwrap_or(hold));
+            specs.push(persisted(spec, entry.persist.unwrap_or(persist)));
         }
         complain_of_repeats(&specs, sources);
-        Self { specs, warnings: Vec::new() }
+        let idle =
+            (persist && specs.is_empty()).then_some("--persist has no static instance to act on");
+        Self { specs, warnings: idle.into_iter().map(Into::into).collect() }
     }
 
     /// For `proxy`: exactly one instance, with the defaults of simplyblock's proxy.
@@ -126,6 +150,7 @@ pub struct InstanceEntry {
     pub credentials: Option<Credentials>,
     pub listen: Option<IpAddr>,
     pub hold: Option<bool>,
+    pub persist: Option<bool>,
 }
 
 impl InstanceEntry {
@@ -155,6 +180,7 @@ impl Settings for InstanceEntry {
             ),
             listen: sources.optional(&LISTEN),
             hold: sources.optional(&HOLD),
+            persist: sources.optional(&PERSIST),
         }
     }
 }

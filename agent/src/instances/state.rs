@@ -58,6 +58,8 @@ pub struct Health {
     pub link: Option<Link>,
     /// Why the port is not open although it should be.
     pub port_error: Option<String>,
+    /// Why an SPDK that answers does not have its saved configuration.
+    pub config_error: Option<String>,
 }
 
 impl Health {
@@ -87,6 +89,7 @@ impl Health {
     pub fn check(&self) -> Result<(), String> {
         let cause = match (&self.port_error, &self.link, self.attempts()) {
             (Some(error), ..) => error,
+            _ if let Some(error) = &self.config_error => error,
             (_, Some(Link::Connected), _) if self.state == State::Stopped => "SPDK has yet to end",
             (_, Some(Link::Connected), _) => return Ok(()),
             (_, Some(Link::Stalled), _) => "stalled: SPDK is connected but does not answer",
@@ -103,7 +106,10 @@ mod tests {
 
     #[test]
     fn a_killed_instance_is_not_ready_while_its_spdk_still_answers() {
-        let check = |state| Health { state, link: Some(Link::Connected), port_error: None }.check();
+        let check = |state| {
+            Health { state, link: Some(Link::Connected), port_error: None, config_error: None }
+                .check()
+        };
         assert_eq!(check(State::Up), Ok(()));
         assert_eq!(check(State::Stopped), Err("stopped: SPDK has yet to end".into()));
     }

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::marker::{Marker, MarkerFolder};
+use super::persistence::{Barrier, Persistence};
 use super::state::Kind;
 use super::{CallLog, Health, Instance, InstanceSpec, Instances, State};
 use crate::base::http::Ports;
@@ -90,20 +91,32 @@ impl Supervisor {
         frontend: &dyn Frontend,
         instances: &Instances,
     ) -> Self {
-        let (health, published) = watch::channel(Health { state, link: None, port_error: None });
+        let (health, published) =
+            watch::channel(Health { state, link: None, port_error: None, config_error: None });
         let (client, watch_spdk) = frontend.connect(&spec);
         let (calls, task) =
             (CallLog::new(spec.address.port()), format!("monitor of {}", spec.address));
-        let instance = Arc::new(Instance { spec, client, health: published, calls });
+        let persistence = (spec.persist_in.as_ref())
+            .map(|folder| Persistence::new(folder, spec.address.port(), &spec.socket));
+        let instance = Arc::new(Instance { spec, client, health: published, calls, persistence });
         instances.insert(Arc::clone(&instance));
 
         let port = (!instance.spec.has_sidecar).then(|| frontend.port_for(&instance));
+        let (persistence, client) = (instance.persistence.clone(), instance.client.clone());
         let mut inner =
             Inner { instance, kind, marker, health, port, instances: instances.clone() };
         inner.settle(state, None);
         let inner = Arc::new(Mutex::new(inner));
+        if let Some(persistence) = persistence.clone() {
+            let (task, inner) =
+                (format!("persistence of {}", client.socket().display()), Arc::clone(&inner));
+            tasks::spawn(task, persistence.keep(client, move || inner.lock().settle_again()));
+        }
         let watcher = Arc::clone(&inner);
         let report = Box::new(move |link| {
+            if let (Link::Connected, Some(persistence)) = (&link, &persistence) {
+                persistence.note_answer();
+            }
             let mut inner = watcher.lock();
             let state = inner.instance.state();
             inner.settle(state, Some(link));
@@ -158,10 +171,20 @@ impl Supervisor {
 }
 
 impl Inner {
+    fn settle_again(&mut self) {
+        let Health { state, link, .. } = self.health.borrow().clone();
+        self.settle(state, link);
+    }
+
     /// The port moves before the new state is published, so whoever sees "up" can connect.
     fn settle(&mut self, state: State, link: Option<Link>) {
         let old = self.health.borrow().clone();
-        let state = link.as_ref().map_or(state, |link| state.after(link, self.kind));
+        let persistence = self.instance.persistence.as_ref();
+        let barrier =
+            persistence.filter(|_| link == Some(Link::Connected)).and_then(|it| it.check().err());
+        // Until its restore has ended, a new SPDK counts as not there.
+        let finding = link.as_ref().filter(|_| barrier != Some(Barrier::Restoring));
+        let state = finding.map_or(state, |link| state.after(link, self.kind));
         self.instance.client.set_hold(state == State::Starting || self.kind == Kind::Held);
         if let Some(marker) = &mut self.marker {
             marker.set(matches!(state, State::Up | State::Crashed));
@@ -170,7 +193,9 @@ impl Inner {
         let stays_closed = (old.state, state) == (State::Stopped, State::Stopped);
         let port = self.port.as_ref().filter(|_| !stays_closed);
         let moved = port.map_or(Ok(()), |port| port.set_open(state != State::Stopped));
-        let new = Health { state, link, port_error: moved.err().map(|error| format!("{error:#}")) };
+        let port_error = moved.err().map(|error| format!("{error:#}"));
+        let new =
+            Health { state, link, port_error, config_error: barrier.map(|it| it.to_string()) };
         if new != old {
             self.log(&old, &new);
             self.health.send_replace(new);
@@ -179,8 +204,8 @@ impl Inner {
     }
 
     fn log(&self, old: &Health, new: &Health) {
-        if (old.state, old.link_name(), &old.port_error)
-            == (new.state, new.link_name(), &new.port_error)
+        if (old.state, old.link_name(), &old.port_error, &old.config_error)
+            == (new.state, new.link_name(), &new.port_error, &new.config_error)
         {
             return;
         }
@@ -193,6 +218,8 @@ impl Inner {
                 let version = self.instance.client.version().map(|version| version.version);
                 tracing::info!(port, %socket, version, "instance is up");
             }
+            // The keeper tells of the restore.
+            Err(_) if new.config_error.is_some() && new.port_error.is_none() => {}
             Err(_) if is_as_ordered && new.port_error.is_none() => {
                 if old.state != new.state {
                     tracing::info!(port, %socket, "instance is {}", new.state.name());

@@ -89,6 +89,7 @@ impl InstanceStore {
         let (launch, mut managed) = (&record.launch, self.managed.lock());
         let port = launch.port();
         let spec = InstanceSpec {
+            persist_in: None,
             address: launch.address,
             socket: self.socket(port),
             credentials: Credentials::new(&launch.username, &launch.password.0),

@@ -8,6 +8,7 @@ mod connect;
 mod connect_socket;
 mod demo;
 mod ops;
+mod persist;
 mod rig;
 mod spdk_tools;
 mod suggestions;

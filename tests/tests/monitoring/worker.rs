@@ -45,7 +45,8 @@ impl BusyWorker {
         let secret = MountedSecret::new(sandbox, &authority.issue("server"), &authority);
         // The address that the certificate names.
         let launch = worker.launch().listen(Ipv4Addr::LOCALHOST.into()).instance(spdk.socket());
-        let agent = collecting(launch).envs(secret.server_environment("disabled")).start();
+        let launch = collecting(launch).switch("--persist");
+        let agent = launch.envs(secret.server_environment("disabled")).start();
         let this = Self {
             rpc: agent.rpc.clone().with_tls(authority.client(None)),
             node_api: Endpoint::local(NODE_API_PORT).with_tls(authority.client(None)),

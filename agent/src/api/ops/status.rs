@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spdk_client::{CallInfo, Lane, Stage};
 
+use crate::instances::persistence::Report;
 use crate::instances::{Instance, Instances, State, UnreadableRecord, label_for};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub struct InstanceStatus {
     #[serde(default)]
     pub has_sidecar: bool,
     pub spdk_version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub persistence: Option<Report>,
     pub calls: Vec<CallStatus>,
     pub failures: Vec<FailureStatus>,
 }
@@ -98,6 +101,7 @@ impl InstanceStatus {
             port_error: health.port_error,
             has_sidecar: instance.spec.has_sidecar,
             spdk_version: instance.client.version().map(|version| version.version),
+            persistence: instance.persistence.as_ref().map(|it| it.report()),
             calls: instance.client.snapshot().calls.into_iter().map(call).collect(),
             failures: failures.collect(),
         }

@@ -11,6 +11,7 @@ use super::failure::Refusal;
 use super::forward::READER_OVERHEAD;
 use super::handler::JSON;
 use super::request_memory::BodyRoom;
+use super::saving::Unsaved;
 use super::visit::Visit;
 use crate::base::http::{self, Response};
 use crate::instances::Failure;
@@ -57,9 +58,10 @@ impl Visit<'_> {
         let _memory = (self.handler.request_memory.for_batch(room, &calls))
             .map_err(|refusal| self.refuse(None, refusal))?;
         let (mut replies, mut rest) = (Replies::default(), (1..).zip(&calls));
-        let mut cause = None;
+        let (mut cause, unsaved) = (None, Unsaved::new(&self.handler.instance));
         for (number, call) in rest.by_ref() {
-            match self.run(call, None).await.and_then(|reply| self.keep(&mut replies, reply)) {
+            let reply = self.run_unsaved(call, None, &unsaved).await;
+            match reply.and_then(|reply| self.keep(&mut replies, reply)) {
                 Ok(()) if replies.text.len() <= MAX_REPLY_BYTES => continue,
                 Ok(()) => cause = Some(format!("the replies exceed {MAX_REPLY_BYTES} bytes")),
                 // Nothing has run, so it fails like a single call.
@@ -72,6 +74,11 @@ impl Visit<'_> {
             }
             break;
         }
+        let ran = match (calls.len() - rest.clone().count(), &cause) {
+            (_, None) => "the whole batch".into(),
+            (last, Some(cause)) => format!("the batch, up to member {last} ({cause}),"),
+        };
+        unsaved.save(&ran, self.time_left().1).await?;
         let detail = format!("not sent: {}", cause.unwrap_or_default());
         let failure = Failure { method: None, reason: "batch_ended", detail, sent: false };
         rest.for_each(|(number, call)| replies.push_failure(call, number, &failure, Some(false)));

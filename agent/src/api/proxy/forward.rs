@@ -10,6 +10,7 @@ use spdk_client::{CallOptions, Error, NotSent, Reply, Request as Call, is_provab
 use super::failure::Refusal;
 use super::handler::RpcHandler;
 use super::request_memory::BodyRoom;
+use super::saving::Unsaved;
 use super::visit::Visit;
 use crate::instances::{Failure, Instance, Outcome, State, label_for};
 
@@ -22,18 +23,36 @@ pub(super) const READER_OVERHEAD: usize = 96 * 1024;
 impl Visit<'_> {
     /// Returns SPDK's reply, or `None` for a notification. The call's body is in `room`, if in any.
     pub async fn run(&self, call: &Call, room: Option<BodyRoom>) -> Result<Option<Bytes>, Refusal> {
-        let RpcHandler { instance, classifier, request_memory, timeout_margin, .. } = self.handler;
-        let spent = self.arrived.elapsed();
-        let (send_within, reply_within) =
+        let unsaved = Unsaved::new(&self.handler.instance);
+        let reply = self.run_unsaved(call, room, &unsaved).await?;
+        let saved = unsaved.save("the call", self.time_left().1).await;
+        saved.map(|()| reply).map_err(|refusal| refusal.of_method(call.method()))
+    }
+
+    /// For a call to be sent, and for its reply.
+    pub fn time_left(&self) -> (Duration, Duration) {
+        let RpcHandler { instance, timeout_margin, .. } = self.handler;
+        let (send, reply) =
             timeouts(self.timeout, instance.client.config().timeout, *timeout_margin);
+        let spent = self.arrived.elapsed();
+        (send.saturating_sub(spent), reply.saturating_sub(spent))
+    }
+
+    /// Like [`Self::run`], but the save of a change is left to the caller.
+    pub async fn run_unsaved(
+        &self,
+        call: &Call,
+        room: Option<BodyRoom>,
+        unsaved: &Unsaved<'_>,
+    ) -> Result<Option<Bytes>, Refusal> {
+        let RpcHandler { instance, classifier, request_memory, .. } = self.handler;
         let sent = &AtomicBool::new(false);
         let still_wanted = || {
-            let is_wanted = !self.peer.has_hung_up();
+            let is_wanted = !self.peer.has_hung_up() && unsaved.lets_pass(call);
             sent.store(is_wanted, Ordering::Relaxed);
             is_wanted
         };
-        let mut options = CallOptions::within(send_within.saturating_sub(spent));
-        options.reply_within = reply_within.saturating_sub(spent);
+        let mut options = CallOptions::within(Duration::ZERO);
         options.class = classifier.classify(call, self.timeout);
         options.still_wanted = &still_wanted;
 
@@ -41,23 +60,30 @@ impl Visit<'_> {
         let answer = async {
             let memory = room.map(|room| request_memory.for_call(room, call, options.class.lane));
             let _memory = memory.transpose()?;
-            match forward(instance, call, options).await {
-                Ok(answer) => Ok(answer),
-                Err(error) => Err(explain(instance, call, error).await),
+            loop {
+                (options.send_within, options.reply_within) = self.time_left();
+                match forward(instance, call, options).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(_) if unsaved.may_retry(self.time_left().0).await? => {}
+                    Err(error) => return Err(explain(instance, call, error).await),
+                }
             }
         };
         match answer.await {
             Ok(None) => {
+                unsaved.note(None);
                 flight.end(None, "notified", true, false);
                 Ok(None)
             }
             Ok(Some((reply, body))) => {
                 let outcome = if reply.refusal().is_none() { "ok" } else { "rpc_error" };
+                unsaved.note(Some(reply.refusal().is_none()));
                 flight.end(Some(&reply), outcome, true, false);
                 Ok(Some(body))
             }
             Err(refusal) => {
                 let Failure { reason, sent, .. } = refusal.failure;
+                unsaved.note((!sent).then_some(false));
                 flight.end(None, reason, sent, refusal.is_callers_fault());
                 Err(refusal.of_method(call.method()))
             }

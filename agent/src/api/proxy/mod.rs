@@ -7,6 +7,7 @@ mod forward;
 mod handler;
 mod port;
 mod request_memory;
+mod saving;
 mod settings;
 mod visit;
 

@@ -89,7 +89,7 @@ mod tests {
 
     fn away(state: State, holds: bool, has_answered: bool) -> SpdkHealth {
         let link = Some(Link::Failed { attempts: 4, error: "refused".into() });
-        let health = Health { state, link, port_error: None };
+        let health = Health { state, link, port_error: None, config_error: None };
         SpdkHealth([(4422, InstanceVerdict::of(&health, false, holds, has_answered))].into())
     }
 
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn an_instance_that_was_taken_over_is_unknown_until_it_has_been_asked() {
         let finding = |state, link| {
-            let health = Health { state, link, port_error: None };
+            let health = Health { state, link, port_error: None, config_error: None };
             SpdkHealth([(4422, InstanceVerdict::of(&health, false, false, true))].into())
                 .finding(None)
         };

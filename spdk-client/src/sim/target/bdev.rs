@@ -3,6 +3,7 @@
 use nix::errno::Errno;
 use uuid::Uuid;
 
+use super::aio::Backing;
 use super::iostat::Reads;
 use super::lvol::Volume;
 use super::registry::Named;
@@ -25,6 +26,7 @@ pub struct Bdev {
 pub enum Kind {
     Null,
     Malloc,
+    Aio(Backing),
     Volume(Volume),
 }
 
@@ -42,7 +44,7 @@ impl Bdev {
     pub fn volume(&self) -> Option<&Volume> {
         match &self.kind {
             Kind::Volume(volume) => Some(volume),
-            Kind::Null | Kind::Malloc => None,
+            Kind::Null | Kind::Malloc | Kind::Aio(_) => None,
         }
     }
 }
@@ -90,6 +92,10 @@ pub fn delete_null(target: &mut Target, params: Members) -> Answer {
 
 pub fn delete_malloc(target: &mut Target, params: Members) -> Answer {
     delete(target, params, |kind| matches!(kind, Kind::Malloc))
+}
+
+pub fn delete_aio(target: &mut Target, params: Members) -> Answer {
+    delete(target, params, |kind| matches!(kind, Kind::Aio(_)))
 }
 
 fn delete(target: &mut Target, mut params: Members, is_own: fn(&Kind) -> bool) -> Answer {
@@ -143,11 +149,11 @@ pub fn new_uuid() -> String {
     Uuid::new_v4().to_string()
 }
 
-/// The parameters that null and malloc bdevs share.
-struct Disk {
-    uuid: Option<String>,
-    block_size: u32,
-    num_blocks: u64,
+/// What null, malloc and AIO bdevs share.
+pub struct Disk {
+    pub uuid: Option<String>,
+    pub block_size: u32,
+    pub num_blocks: u64,
 }
 
 impl Disk {
@@ -167,7 +173,7 @@ impl Disk {
         self.block_size > 0 && self.block_size.is_multiple_of(SECTOR_BYTES)
     }
 
-    fn register(self, target: &mut Target, name: String, kind: Kind) -> Answer {
+    pub fn register(self, target: &mut Target, name: String, kind: Kind) -> Answer {
         if name.is_empty() {
             return Err(Errno::EINVAL.into());
         }

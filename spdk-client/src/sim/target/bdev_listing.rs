@@ -104,6 +104,7 @@ impl<'a> Entry<'a> {
         let (product_name, backing, lvol) = match &bdev.kind {
             Kind::Null => ("Null disk", bdev, None),
             Kind::Malloc => ("Malloc disk", bdev, None),
+            Kind::Aio(_) => ("AIO disk", bdev, None),
             Kind::Volume(volume) => {
                 let store = target.stores.get(&volume.store)?;
                 let base = target.bdevs.get(&store.base_bdev)?;
@@ -134,11 +135,11 @@ impl<'a> Entry<'a> {
             supported_io_types: IoTypes {
                 read: true,
                 write: true,
-                unmap: !matches!(bdev.kind, Kind::Null),
+                unmap: !matches!(bdev.kind, Kind::Null | Kind::Aio(_)),
                 write_zeroes: true,
-                flush: matches!(bdev.kind, Kind::Malloc),
+                flush: matches!(bdev.kind, Kind::Malloc | Kind::Aio(_)),
                 reset: true,
-                abort: !matches!(bdev.kind, Kind::Volume(_)),
+                abort: matches!(bdev.kind, Kind::Null | Kind::Malloc),
                 ..IoTypes::default()
             },
             memory_domains: matches!(backing.kind, Kind::Malloc).then_some(MALLOC_DOMAINS),

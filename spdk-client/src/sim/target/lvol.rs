@@ -1,7 +1,7 @@
 //! Logical volumes.
 
 use nix::errno::Errno;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::bdev::{self, Bdev, Kind};
@@ -11,6 +11,7 @@ use crate::sim::Flavor;
 use crate::sim::members::Members;
 use crate::sim::reply::{Answer, Error, encode};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Volume {
     name: String,
     /// `store/volume`. The bdev itself is named by its UUID.

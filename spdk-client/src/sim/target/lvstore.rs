@@ -1,7 +1,7 @@
 //! Logical volume stores, and the clusters that they hand out.
 
 use nix::errno::Errno;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Target;
 use super::bdev::{self, Claim};
@@ -13,7 +13,7 @@ const PAGE_BYTES: u64 = 4096;
 const DEFAULT_CLUSTER_BYTES: u32 = 4 << 20;
 const MAX_NAME_BYTES: usize = 63;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Store {
     pub uuid: String,
     pub name: String,

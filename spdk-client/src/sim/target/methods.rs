@@ -3,8 +3,8 @@
 use self::Handler::{Bare, Quick, Slow};
 use self::When::{Always, Runtime, Startup};
 use super::{
-    Progress, Request, Target, bdev, bdev_listing, framework, iostat, listener, lvol, lvstore,
-    namespace, startup, subsystem, threads, transport,
+    Progress, Request, Target, aio, bdev, bdev_listing, config, framework, iostat, listener, lvol,
+    lvstore, namespace, startup, subsystem, threads, transport,
 };
 use crate::sim::members::Members;
 use crate::sim::reply::{Answer, Error, encode};
@@ -50,6 +50,8 @@ static METHODS: &[(&str, When, Handler, Error)] = &[
     ("nvmf_set_max_subsystems",        Startup, Quick(startup::max_subsystems), INVALID),
     ("sock_impl_set_options",          Startup, Quick(startup::sock),           INVALID),
 
+    ("framework_get_subsystems",       Runtime, Bare(config::subsystems),    invalid("'framework_get_subsystems' requires no arguments")),
+    ("framework_get_config",           Runtime, Quick(config::of_subsystem), invalid("Invalid arguments")),
     ("framework_get_reactors",         Runtime, Bare(threads::reactors),     invalid("`framework_get_reactors` requires no arguments")),
     ("thread_get_stats",               Runtime, Bare(threads::stats),        invalid("'thread_get_stats' requires no arguments")),
     ("thread_get_pollers",             Runtime, Bare(threads::pollers),      invalid("'thread_get_pollers' requires no arguments")),
@@ -59,6 +61,8 @@ static METHODS: &[(&str, When, Handler, Error)] = &[
     ("bdev_null_delete",               Runtime, Quick(bdev::delete_null),     UNDECODED),
     ("bdev_malloc_create",             Runtime, Quick(bdev::create_malloc),   UNDECODED),
     ("bdev_malloc_delete",             Runtime, Quick(bdev::delete_malloc),   UNDECODED),
+    ("bdev_aio_create",                Runtime, Quick(aio::create),           UNDECODED),
+    ("bdev_aio_delete",                Runtime, Quick(bdev::delete_aio),      UNDECODED),
     ("bdev_wait_for_examine",          Runtime, Bare(bdev::wait_for_examine), invalid("bdev_wait_for_examine requires no parameters")),
     ("bdev_get_bdevs",                 Runtime, Slow(bdev_listing::list),     UNDECODED),
     ("bdev_get_iostat",                Runtime, Quick(iostat::list),          UNDECODED),
@@ -86,14 +90,23 @@ static METHODS: &[(&str, When, Handler, Error)] = &[
 ];
 
 pub fn dispatch(target: &mut Target, request: &Request) -> Result<Progress, Error> {
-    let (_, when, handler, rejection) =
+    let (name, when, handler, rejection) =
         METHODS.iter().find(|(name, ..)| *name == request.method).ok_or(Error::METHOD_NOT_FOUND)?;
     when.check(target)?;
     let params = || Members::parse(request.params.unwrap_or("{}"), rejection);
     match handler {
         Bare(_) if request.params.is_some() => Err(rejection.clone()),
         Bare(run) => Ok(Progress::Ended(run(target))),
-        Quick(run) => Ok(Progress::Ended(run(target, params()?))),
+        Quick(run) => {
+            let answer = run(target, params()?)?;
+            if matches!(when, Startup) {
+                let given = request.params.and_then(|text| serde_json::from_str(text).ok());
+                target.options.extend(given.map(|given| (*name, given)));
+            } else if name.starts_with("bdev_lvol_") && !name.starts_with("bdev_lvol_get_") {
+                aio::write_stores(target)?;
+            }
+            Ok(Progress::Ended(Ok(answer)))
+        }
         Slow(run) => run(target, params()?),
     }
 }

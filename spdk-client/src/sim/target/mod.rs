@@ -1,7 +1,9 @@
 //! The simulated SPDK application: its state, and the methods that act on it.
 
+mod aio;
 mod bdev;
 mod bdev_listing;
+mod config;
 mod framework;
 mod iostat;
 mod listener;
@@ -43,6 +45,8 @@ pub struct Target {
     subsystems: Registry<Subsystem>,
     /// Can be set once, at start-up.
     max_subsystems: Option<usize>,
+    /// The parameters of the start-up calls that have succeeded, for `framework_get_config`.
+    options: Vec<(&'static str, serde_json::Value)>,
 }
 
 /// A request whose envelope is valid.
@@ -76,6 +80,7 @@ impl Target {
             transports: Vec::new(),
             subsystems: subsystem::discovery_only(),
             max_subsystems: None,
+            options: Vec::new(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The bdevs that a subsystem exports.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::Target;
 use super::bdev::{self, Claim};
@@ -22,6 +23,16 @@ pub struct Namespace {
     uuid: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     anagrpid: Option<u32>,
+}
+
+impl Namespace {
+    /// As `nvmf_subsystem_add_ns` takes it.
+    pub fn parameters(&self) -> Value {
+        let mut members = json!(self);
+        members.as_object_mut().map(|members| members.shift_remove("name"));
+        members["no_auto_visible"] = false.into();
+        members
+    }
 }
 
 pub fn add(target: &mut Target, mut params: Members) -> Answer {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::config::call;
 use super::listener::{Address, Listener};
 use super::namespace::Namespace;
 use super::registry::{Named, Registry};
@@ -41,6 +43,28 @@ struct Controller {
 impl Subsystem {
     pub fn max_namespaces(&self) -> u32 {
         (self.controller.as_ref()).map_or(0, |controller| controller.max_namespaces)
+    }
+
+    /// The calls that would make it again.
+    pub fn config(&self) -> Vec<Value> {
+        let nqn = &self.nqn;
+        let creation = self.controller.iter().map(|it| {
+            let params = json!({
+                "nqn": nqn, "allow_any_host": self.allow_any_host,
+                "serial_number": it.serial_number, "model_number": it.model_number,
+                "max_namespaces": it.max_namespaces, "min_cntlid": it.min_cntlid,
+                "max_cntlid": it.max_cntlid, "ana_reporting": self.ana_reporting,
+            });
+            call("nvmf_create_subsystem", params)
+        });
+        let namespaces = self.namespaces.values().map(|it| {
+            call("nvmf_subsystem_add_ns", json!({"nqn": nqn, "namespace": it.parameters()}))
+        });
+        let listeners = self.listeners.iter().map(|it| {
+            let params = json!({"nqn": nqn, "listen_address": it.address, "secure_channel": false});
+            call("nvmf_subsystem_add_listener", params)
+        });
+        creation.chain(namespaces).chain(listeners).collect()
     }
 }
 
