@@ -128,6 +128,11 @@ impl Client {
         self.pool().fill_reserve();
     }
 
+    /// Keeps the pool at [`Config::pool_size`] for `time`, as while another client finishes its calls.
+    pub fn hold_growth(&self, time: Duration) {
+        self.pool().hold_growth(after(time));
+    }
+
     /// Leaves SPDK's connections to another client: from now on none is kept but for the calls in flight.
     pub fn retire(&self) {
         self.pool().retire(0);

@@ -64,6 +64,9 @@ impl Exchange {
             return self.abandon().await;
         };
         let Self { ticket, connection } = self;
+        if line.as_ref().is_ok_and(|line| !line.is_whole()) {
+            ticket.note_long_reply();
+        }
         let finishing = async {
             tokio::select! {
                 biased;
@@ -76,7 +79,7 @@ impl Exchange {
             Ok((reply, connection)) => (Ok(reply), connection),
             Err(error) => (Err(error), None),
         };
-        let is_in_demand = ticket.finish(connection, addressees.len());
+        let is_in_demand = ticket.finish(connection, addressees.len(), sent.elapsed());
         for addressee in addressees {
             let _ = addressee.mailbox.send(outcome.clone());
         }

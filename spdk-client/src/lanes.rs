@@ -9,16 +9,22 @@
 //! each lane also has connections *on standby*: opened in advance, and lent to no lesser lane.
 //!
 //! A bulk call also needs a *share* of SPDK's main thread, from the lane whose place it takes.
+//!
+//! The normal lane may *grow* by more places. No lane is sure of their connections.
 
 use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Config;
+use crate::pool::Growth;
 
 /// Connections for calls. With the monitor's that makes 56 of SPDK's 64,
 /// which leaves some for its other clients.
 pub(crate) const MAX_CONNECTIONS: usize = 55;
+
+/// Those that are left.
+const FOR_OTHER_CLIENTS: usize = 8;
 
 /// The standby of the urgent and the normal lane. It is small, since two agents have one each during a handover.
 const STANDBY: usize = 2;
@@ -54,6 +60,12 @@ pub struct Class {
 #[derive(Debug, Clone, Copy, Default)]
 struct PerLane([usize; 3]);
 
+impl PerLane {
+    fn total(self) -> usize {
+        self.0.iter().sum()
+    }
+}
+
 impl Index<Lane> for PerLane {
     type Output = usize;
 
@@ -69,20 +81,26 @@ impl IndexMut<Lane> for PerLane {
 }
 
 /// What a call that has left the queue holds. A place and a share are each of some lane.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Holding {
     pub place: Option<Lane>,
     pub share: Option<Lane>,
     pub is_connected: bool,
+    /// Whether its reply has begun, and is not over.
+    pub is_answered: bool,
 }
 
 /// What is taken, and what is left.
 #[derive(Debug, Default)]
 pub(crate) struct Capacity {
+    pub growth: Growth,
     places: PerLane,
     places_taken: PerLane,
     shares: PerLane,
     shares_taken: PerLane,
+    /// The normal shares whose calls are answered. Up to `bulk_replies` of them do not count.
+    shares_answered: usize,
+    bulk_replies: usize,
     /// By the call's own lane, whichever place it took.
     connections_taken: PerLane,
     /// Those of them that the calls have got, and do not still wait for.
@@ -97,8 +115,8 @@ impl Capacity {
         let (mut places, mut shares) = (PerLane::default(), PerLane::default());
         places[Lane::Reserved] = config.reserved_places.min(MAX_CONNECTIONS / 3);
         places[Lane::Urgent] = config.urgent_places.min(MAX_CONNECTIONS / 3);
-        places[Lane::Normal] =
-            config.pool_size.clamp(1, MAX_CONNECTIONS - places.0.iter().sum::<usize>());
+        places[Lane::Normal] = config.pool_size.clamp(1, MAX_CONNECTIONS - places.total());
+        let room = if config.confirm_connections { MAX_CONNECTIONS - places.total() } else { 0 };
         shares[Lane::Normal] = config.bulk_places.max(1);
         // So that an urgent listing need not wait behind every normal one.
         shares[Lane::Urgent] = 1;
@@ -107,8 +125,10 @@ impl Capacity {
             standby[lane] = if config.confirm_connections { places[lane].min(STANDBY) } else { 0 };
         }
         Self {
+            growth: Growth::up_to(config.pool_growth.min(room)),
             places,
             shares,
+            bulk_replies: config.bulk_replies,
             standby,
             keeps_a_spare: config.confirm_connections,
             ..Self::default()
@@ -118,13 +138,42 @@ impl Capacity {
     /// What a call of `class` could take now.
     pub fn offer(&self, class: Class) -> Option<Holding> {
         let fits = |&lane: &Lane| {
-            lane <= class.lane
-                && self.places_taken[lane] < self.places[lane]
-                && (!class.bulk || self.shares_taken[lane] < self.shares[lane])
+            lane <= class.lane && self.has_place(lane) && (!class.bulk || self.has_share(lane))
         };
         let lane =
             Lane::ALL.into_iter().find(fits).filter(|_| self.has_connection_for(class.lane))?;
-        Some(Holding { place: Some(lane), share: class.bulk.then_some(lane), is_connected: false })
+        Some(Holding { place: Some(lane), share: class.bulk.then_some(lane), ..Holding::default() })
+    }
+
+    /// An added place counts only while it leaves a connection for each free place of the other lanes.
+    pub fn has_place(&self, lane: Lane) -> bool {
+        let free = |lane| self.places[lane].saturating_sub(self.places_taken[lane]);
+        let claimed = self.connections_taken.total() + free(Lane::Urgent) + free(Lane::Reserved);
+        let may_add = lane == Lane::Normal && claimed < MAX_CONNECTIONS;
+        free(lane) > 0 || (may_add && self.added_places_taken() < self.growth.places())
+    }
+
+    fn has_share(&self, lane: Lane) -> bool {
+        let answered = if lane == Lane::Normal { self.shares_answered } else { 0 };
+        self.shares_taken[lane] - answered.min(self.bulk_replies) < self.shares[lane]
+    }
+
+    pub fn added_places_taken(&self) -> usize {
+        self.places_taken[Lane::Normal].saturating_sub(self.places[Lane::Normal])
+    }
+
+    /// By how much the pool may grow, if SPDK is full now that it has `unused` connections beside the calls'.
+    pub fn growth_that_leaves_room(&self, unused: usize) -> usize {
+        (self.connected.total() + unused).saturating_sub(self.places.total() + FOR_OTHER_CLIENTS)
+    }
+
+    /// How many connections may be idle or opening: one for each free place. Where SPDK is short
+    /// of them, the urgent and the reserved lane keep just their standby.
+    pub fn connections_worth_keeping(&self) -> usize {
+        let others = if self.growth.is_limited() { self.standby } else { self.places };
+        let normal = self.places[Lane::Normal] + self.growth.connections();
+        let all = normal + others[Lane::Urgent] + others[Lane::Reserved];
+        all.saturating_sub(self.places_taken.total()).max(self.connections_wanted())
     }
 
     /// Whether a call may wait although other lanes' calls have filled the queue.
@@ -147,8 +196,12 @@ impl Capacity {
 
     /// How many connections should be idle or opening: for the calls that lack one, and on standby.
     pub fn connections_wanted(&self) -> usize {
+        let open = Lane::ALL.map(|lane| self.connections_taken[lane].max(self.standby[lane]));
+        // In a pool that has grown, the spare is for the urgent call that finds the standby taken.
+        let has_room = self.has_connection_for(Lane::Normal)
+            || (self.growth.places() > 0 && open.iter().sum::<usize>() < MAX_CONNECTIONS);
         let wanted = |lane| {
-            let spare = lane == Lane::Normal && self.keeps_a_spare && self.has_connection_for(lane);
+            let spare = lane == Lane::Normal && self.keeps_a_spare && has_room;
             (self.connections_taken[lane] + usize::from(spare)).max(self.standby[lane])
                 - self.connected[lane]
         };
@@ -160,10 +213,6 @@ impl Capacity {
         let reserved = self.standby[Lane::Reserved].min(reserved);
         (self.standby, self.keeps_a_spare) = Default::default();
         self.standby[Lane::Reserved] = reserved;
-    }
-
-    pub fn has_normal_place(&self) -> bool {
-        self.places_taken[Lane::Normal] < self.places[Lane::Normal]
     }
 
     /// A call opens a connection only when none but the standby is idle, so idle ones need no counting.
@@ -185,7 +234,9 @@ impl Capacity {
         let place = holding.place.map(|lane| &mut self.places_taken[lane]);
         let share = holding.share.map(|lane| &mut self.shares_taken[lane]);
         let connected = holding.is_connected.then_some(&mut self.connected[class.lane]);
-        [Some(&mut self.connections_taken[class.lane]), place, share, connected]
+        let is_answered = holding.is_answered && holding.share == Some(Lane::Normal);
+        let answered = is_answered.then_some(&mut self.shares_answered);
+        [Some(&mut self.connections_taken[class.lane]), place, share, connected, answered]
             .into_iter()
             .flatten()
     }
@@ -239,9 +290,46 @@ mod tests {
         let mut capacity = capacity();
         assert_eq!(fill(&mut capacity, urgent, false), 3);
         let borrowed =
-            Holding { place: Some(Lane::Normal), share: Some(Lane::Normal), is_connected: false };
+            Holding { place: Some(Lane::Normal), share: Some(Lane::Normal), ..Holding::default() };
         capacity.free(urgent, borrowed);
         assert_eq!(capacity.offer(normal), Some(borrowed));
+    }
+
+    fn grown() -> Capacity {
+        let mut capacity = Capacity { growth: Growth::up_to(27), ..capacity() };
+        (0..100).for_each(|_| capacity.growth.note_prompt_reply(0, true));
+        capacity
+    }
+
+    #[test]
+    fn a_grown_lane_leaves_the_others_their_places_whether_its_calls_are_slow_or_wedged() {
+        for abandon in [false, true] {
+            let mut capacity = grown();
+            assert_eq!(fill(&mut capacity, of(Lane::Normal), abandon), 43);
+            let others =
+                [Lane::Urgent, Lane::Reserved].map(|it| fill(&mut capacity, of(it), false));
+            assert_eq!(others, [8, 4]);
+        }
+    }
+
+    #[test]
+    fn wedged_urgent_calls_cost_the_added_places_and_not_the_urgent_ones() {
+        let mut capacity = grown();
+        (0..10).for_each(|_| capacity.take(of(Lane::Urgent), Holding::default()));
+        let lanes = [Lane::Normal, Lane::Urgent, Lane::Reserved];
+        assert_eq!(lanes.map(|lane| fill(&mut capacity, of(lane), false)), [33, 8, 4]);
+    }
+
+    #[test]
+    fn only_so_many_answered_listings_make_way_for_others() {
+        let mut capacity = Capacity { bulk_replies: 3, ..capacity() };
+        let listing = Class { bulk: true, ..Class::default() };
+        let answer = || {
+            let offer = capacity.offer(listing)?;
+            capacity.take(listing, Holding { is_answered: true, ..offer });
+            Some(())
+        };
+        assert_eq!(std::iter::from_fn(answer).count(), 2 + 3);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::connection::ROUND;
 use crate::lanes::MAX_CONNECTIONS;
 use crate::{Class, MemoryBudget};
 
@@ -11,6 +12,13 @@ use crate::{Class, MemoryBudget};
 pub struct Config {
     /// Normal calls in flight at once, and so connections kept: 16. Each does 125 calls a second.
     pub pool_size: usize,
+    /// How many more it may add while calls wait and SPDK answers promptly: none.
+    ///
+    /// They come from the connections that no lane is sure of, and go when they are idle.
+    /// It needs [`confirm_connections`](Self::confirm_connections).
+    pub pool_growth: usize,
+    /// How soon a reply must come to count as prompt: 12 ms, or three of SPDK's rounds. An idle SPDK needs two.
+    pub growth_patience: Duration,
     /// More places, for [`Lane::Urgent`](crate::Lane::Urgent): none, and 18 at most.
     pub urgent_places: usize,
     /// More places, for [`Lane::Reserved`](crate::Lane::Reserved): none, and 18 at most.
@@ -19,6 +27,8 @@ pub struct Config {
     pub bulk_places: usize,
     /// How long one of those counts while SPDK answers a [`Monitor`](crate::Monitor), and so is not busy with it: 2 s.
     pub bulk_patience: Duration,
+    /// How many more bulk calls SPDK may have whose replies it is already writing, which takes it little time: none.
+    pub bulk_replies: usize,
     /// Calls that may wait for a place: 1,024.
     pub max_waiting: usize,
     /// The timeout of calls that bring none: 300 s.
@@ -45,10 +55,13 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             pool_size: 16,
+            pool_growth: 0,
+            growth_patience: 3 * ROUND,
             urgent_places: 0,
             reserved_places: 0,
             bulk_places: 2,
             bulk_patience: Duration::from_secs(2),
+            bulk_replies: 0,
             max_waiting: 1024,
             timeout: Duration::from_secs(300),
             max_request_bytes: None,

@@ -4,6 +4,7 @@
 //! Dropping the ticket gives back whatever it held, at any stage.
 
 mod connections;
+mod growth;
 mod state;
 mod ticket;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use connections::Connections;
+pub(crate) use growth::Growth;
 use parking_lot::Mutex;
 pub(crate) use state::Mark;
 use state::State;
@@ -77,6 +79,20 @@ impl Pool {
     /// Keeps no connection in advance from now on, but for `reserved`.
     pub fn retire(&self, reserved: usize) {
         self.change(|state| state.retire(reserved));
+    }
+
+    pub fn hold_growth(&self, until: Instant) {
+        self.change(|state| state.hold_growth(until));
+    }
+
+    /// Reviews a pool that has grown, until it has shrunk again.
+    fn begin_reviews(self: &Arc<Self>) {
+        let pool = Arc::downgrade(self);
+        tokio::spawn(async move {
+            while pool.upgrade().is_some_and(|pool| pool.change(State::review)) {
+                tokio::time::sleep(growth::REVIEW_INTERVAL).await;
+            }
+        });
     }
 
     /// A kept connection that is still good, whichever lane it is for.

@@ -1,5 +1,7 @@
 //! The calls of a pool, and the rules by which they move on.
 
+mod sizing;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
@@ -28,6 +30,8 @@ pub(super) struct State {
     pub connections: Connections,
     is_retired: bool,
     capacity: Capacity,
+    growth_patience: Duration,
+    is_under_review: bool,
     max_waiting: usize,
     next_id: u64,
     calls: BTreeMap<u64, Call>,
@@ -105,8 +109,16 @@ impl Call {
 
 impl State {
     pub fn new(config: &Config, connections: Connections) -> Self {
-        let (capacity, max_waiting) = (Capacity::new(config), config.max_waiting);
-        Self { connections, capacity, max_waiting, spdk_answers: true, ..Self::default() }
+        let (capacity, &Config { max_waiting, growth_patience, .. }) =
+            (Capacity::new(config), config);
+        Self {
+            connections,
+            capacity,
+            growth_patience,
+            max_waiting,
+            spdk_answers: true,
+            ..Self::default()
+        }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -126,6 +138,7 @@ impl State {
     /// Closes the standby but for `reserved`. The successor needs those slots for its own, and
     /// would never get them if the calls that wait here took them and hung.
     pub fn retire(&mut self, reserved: usize) {
+        self.end_growth();
         let standby =
             self.capacity.on_standby(Lane::Reserved) + self.capacity.on_standby(Lane::Urgent);
         self.capacity.give_up_standby(reserved);
@@ -311,7 +324,7 @@ impl State {
         let has_connection = self.capacity.has_connection_for(Lane::Normal);
         let is_unaccepted = !has_idle && self.connections.longest_wait() >= ACCEPT_PATIENCE;
         let is_connecting = self.unconnected.iter().any(|(lane, _)| *lane == Lane::Normal);
-        let is_full = !(has_connection && self.capacity.has_normal_place());
+        let is_full = !(has_connection && self.capacity.has_place(Lane::Normal));
         if !has_connection && !has_sent_calls && !is_connecting {
             Some(Blockage::Abandoned)
         } else if is_unaccepted && !took_a_place_within(ACCEPT_PATIENCE) {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Pool;
 use super::state::Progress;
@@ -51,15 +52,28 @@ impl Ticket {
         self.pool.change(|state| state.change_holding(self.id, |holding, _| holding.place = None));
     }
 
-    /// Ends a call that had `callers`, and keeps its connection for the next.
+    /// SPDK has begun a long reply, so the handler has ended.
+    pub fn note_long_reply(&self) {
+        self.pool
+            .change(|state| state.change_holding(self.id, |holding, _| holding.is_answered = true));
+    }
+
+    /// Ends a call that had `callers` and `took` so long, and keeps its connection for the next.
     ///
     /// Tells whether it is a listing that several want. Then its next execution waits
     /// until as many callers have asked again, or until the ticket is dropped.
-    pub fn finish(&self, connection: Option<Connection>, callers: usize) -> bool {
-        self.pool.change(|state| {
-            connection.into_iter().for_each(|it| state.connections.keep(it));
-            state.finish(self.id, callers)
-        })
+    pub fn finish(&self, connection: Option<Connection>, callers: usize, took: Duration) -> bool {
+        let (has_grown, is_in_demand) = self.pool.change(|state| {
+            let has_grown = connection.is_some_and(|connection| {
+                state.connections.keep(connection);
+                state.note_reply(self.id, took)
+            });
+            (has_grown, state.finish(self.id, callers))
+        });
+        if has_grown {
+            self.pool.begin_reviews();
+        }
+        is_in_demand
     }
 }
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use spdk_agent_tests::http::Request;
 
-use crate::contenders::Route;
+use crate::contenders::{Proxy, Route};
 
 const WARM_UP: Duration = Duration::from_secs(1);
-pub const WINDOW: Duration = Duration::from_secs(4);
+const WINDOW: Duration = Duration::from_secs(4);
 /// The longest that one series of latencies may take.
 const SERIES_LIMIT: Duration = Duration::from_secs(20);
 
@@ -44,6 +44,16 @@ pub fn rate(route: &Route, callers: usize, request: &Request) -> f64 {
         let (before, started) = (replies(), Instant::now());
         thread::sleep(WINDOW);
         (replies() - before) as f64 / started.elapsed().as_secs_f64()
+    })
+}
+
+/// Replies per second, and the proxy's CPU time for each, in microseconds.
+pub fn rate_and_cpu(proxy: &Proxy, callers: usize, request: &Request) -> (f64, f64) {
+    under_load(&proxy.route, callers, request, |replies| {
+        let (before, used, started) = (replies(), proxy.cpu_time(), Instant::now());
+        thread::sleep(WINDOW);
+        let (calls, time) = ((replies() - before) as f64, started.elapsed().as_secs_f64());
+        (calls / time, (proxy.cpu_time() - used).as_secs_f64() * 1e6 / calls)
     })
 }
 

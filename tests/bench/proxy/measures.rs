@@ -11,13 +11,16 @@ use spdk_agent_tests::pki::{Authority, KeyForm, MountedSecret};
 use spdk_agent_tests::{Process, RPC_PORT};
 
 use crate::contenders::{Bench, Program, Proxy, Route};
-use crate::load::{WINDOW, latency, quantile_of, rate, under_load};
+use crate::load::{latency, quantile_of, rate, rate_and_cpu, under_load};
 use crate::report::{Report, Row, Target};
 
 const MIB: f64 = (1 << 20) as f64;
+/// The connections that the agent allows its normal calls, and all of its calls.
+pub const NORMAL_PLACES: usize = 43;
+const ALL_PLACES: usize = 55;
 
 /// A look-up by name: small, and in no special lane.
-fn small() -> Request {
+pub fn small() -> Request {
     Request::call("bdev_get_bdevs", json!({"name": "bdev0"})).timeout(180)
 }
 
@@ -57,31 +60,41 @@ fn without_sharing(
     Row { name: name.into(), agent: measure(&proxy.route), ..*shared }
 }
 
-pub fn targets(bench: &Bench, report: &mut Report) {
+pub fn small_calls(bench: &Bench, report: &mut Report) {
     let row = of_all(bench, "Small calls, 16 callers", "/s", |route| rate(route, 16, &small()));
     report.add(row, &[Target::TimesMore(7.0), Target::ShareOfDirect(0.95)]);
+}
 
+pub fn listings(bench: &Bench, report: &mut Report) {
     let listings = |route: &Route| rate(route, 16, &listing());
     let shared = of_all(bench, "Identical listings, 16 callers", "/s", listings);
     let unshared = without_sharing(bench, &shared, "Listings that share no reply", listings);
     report.add(shared, &[Target::TimesMore(20.0)]);
-    report.add(unshared, &[Target::TimesMore(20.0)]);
+    report.add(unshared, &[Target::TimesMore(20.0), Target::ShareOfDirect(0.75)]);
 
-    let urgent = |route: &Route| {
-        under_load(route, 4, &listing(), |_| latency(route, &small().timeout(1), 400, 0.99))
-    };
+    let urgent = |route: &Route| urgent_p99(route, 4, &listing());
     let shared = of_all(bench, "p99 of an urgent call beside 4 listers", " ms", urgent);
     let unshared = without_sharing(bench, &shared, "The same, if they share no reply", urgent);
     report.add(shared, &[Target::TimesLess(5.0)]);
     report.add(unshared, &[Target::TimesLess(5.0)]);
 
-    let cpu = |proxy: &Proxy| {
-        under_load(&proxy.route, 16, &small(), |replies| {
-            let (before, used) = (replies(), proxy.cpu_time());
-            sleep(WINDOW);
-            (proxy.cpu_time() - used).as_secs_f64() * 1e6 / (replies() - before) as f64
-        })
-    };
+    let urgent = |route: &Route| urgent_p99(route, 16, &listing());
+    let unshared = ("SPDK_AGENT_SHARE_LISTINGS", "false".into());
+    let two = [unshared.clone(), ("SPDK_AGENT_BULK_CALLS", "2".into())];
+    let fixed = urgent(&bench.proxy(Program::Agent, &two).route);
+    let agent = urgent(&bench.proxy(Program::Agent, &[unshared]).route);
+    let name = "The same beside 16 such listers";
+    report.add(Row::new(&format!("{name}, `--bulk-calls 2`"), " ms", fixed), &[]);
+    let row = Row { direct: Some(urgent(&bench.direct())), ..Row::new(name, " ms", agent) };
+    report.add(row, &[Target::NoWorseThan(fixed)]);
+}
+
+fn urgent_p99(route: &Route, callers: usize, load: &Request) -> f64 {
+    under_load(route, callers, load, |_| latency(route, &small().timeout(1), 400, 0.99))
+}
+
+pub fn costs(bench: &Bench, report: &mut Report) {
+    let cpu = |proxy: &Proxy| rate_and_cpu(proxy, 16, &small()).1;
     report
         .add(of_proxies(bench, "CPU per small call", " µs", &[], cpu), &[Target::TimesLess(25.0)]);
 
@@ -103,13 +116,33 @@ pub fn targets(bench: &Bench, report: &mut Report) {
 }
 
 pub fn crowds(bench: &Bench, report: &mut Report) {
-    for callers in [64, 640] {
-        let name = format!("Small calls, {callers} callers");
-        report.add(
-            of_proxies(bench, &name, "/s", &[], |proxy| rate(&proxy.route, callers, &small())),
-            &[],
-        );
-    }
+    let of_fixed_pool = |name: &str, unit, measure: &dyn Fn(&Proxy) -> f64| {
+        let proxy = bench.proxy(Program::Agent, &[("MAX_CONCURRENT_SPDK", "16".into())]);
+        Row::new(&format!("{name}, `--max-concurrent-calls 16`"), unit, measure(&proxy))
+    };
+
+    let (name, calls) = ("Small calls, 64 callers", |it: &Proxy| rate(&it.route, 64, &small()));
+    let fixed = of_fixed_pool(name, "/s", &calls);
+    let direct = |connections| Some(rate(&bench.direct(), connections, &small()));
+    let grown = Row { direct: direct(NORMAL_PLACES), ..of_proxies(bench, name, "/s", &[], calls) };
+    let name = format!("The same, against {ALL_PLACES} direct connections");
+    let against_all = Row { name, direct: direct(ALL_PLACES), python: None, ..grown };
+    let targets = [Target::TimesOwn(2.5, fixed.agent), Target::ShareOfDirect(0.85)];
+    report.add(fixed, &[]);
+    report.add(grown, &targets);
+    report.add(against_all, &[Target::ShareOfDirect(0.85)]);
+
+    let name = "p99 of an urgent call beside 64 callers";
+    let urgent = |proxy: &Proxy| urgent_p99(&proxy.route, 64, &small());
+    let fixed = of_fixed_pool(name, " ms", &urgent);
+    let direct = Some(urgent_p99(&bench.direct(), NORMAL_PLACES, &small()));
+    let grown = Row::new(name, " ms", urgent(&bench.proxy(Program::Agent, &[])));
+    let target = Target::NoWorseThan(fixed.agent);
+    report.add(fixed, &[]);
+    report.add(Row { direct, ..grown }, &[target]);
+
+    let calls = |proxy: &Proxy| rate(&proxy.route, 640, &small());
+    report.add(of_proxies(bench, "Small calls, 640 callers", "/s", &[], calls), &[]);
 }
 
 pub fn tls(bench: &Bench, report: &mut Report) {
@@ -153,7 +186,7 @@ pub fn restart(bench: &Bench, report: &mut Report) {
 }
 
 /// One caller's listing at two sizes.
-pub fn growth(bench: &mut Bench, report: &mut Report) {
+pub fn sizes(bench: &mut Bench, report: &mut Report) {
     for bdevs in [2_000, 20_000] {
         bench.grow_to(bdevs);
         let megabytes = bench.direct().caller().call(&listing()) as f64 / 1e6;

@@ -20,6 +20,10 @@ pub enum Target {
     /// At most so many times the direct socket's figure.
     TimesDirect(f64),
     AtMost(f64),
+    /// At least so many times the agent's figure in the row above.
+    TimesOwn(f64, f64),
+    /// No more than such a figure.
+    NoWorseThan(f64),
 }
 
 pub struct Report {
@@ -77,16 +81,26 @@ impl Report {
             Target::TimesDirect(aim) => {
                 (agent / direct <= aim, format!("{:.1} times direct ({aim})", agent / direct))
             }
+            Target::TimesOwn(aim, own) => {
+                (agent / own >= aim, format!("{:.2} times the row above ({aim})", agent / own))
+            }
+            Target::NoWorseThan(own) => {
+                (agent <= own, format!("{:+.2}{} on the row above (0)", agent - own, row.unit))
+            }
             Target::AtMost(aim) => (agent <= aim, format!("(at most {})", row.show(Some(aim)))),
         };
         self.missed += usize::from(!is_met);
         if is_met { text } else { format!("{text} **missed**") }
     }
 
-    pub fn publish(self) {
+    pub fn publish(self, is_complete: bool) {
+        println!("\nTargets missed: {}.", self.missed);
+        if !is_complete {
+            return;
+        }
         let chart = Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
         std::fs::write(&chart, self.chart()).expect("write the chart");
-        println!("\nTargets missed: {}. The chart is {}", self.missed, chart.display());
+        println!("The chart is {}", chart.display());
     }
 
     fn chart(&self) -> String {

@@ -75,6 +75,27 @@ fn two_listings_run_at_a_time_while_lookups_pass_and_the_oldest_goes_next() {
 }
 
 #[test]
+fn a_listing_whose_reply_has_begun_makes_way_unless_the_bound_is_set() {
+    let unshared = Request::call("bdev_get_iostat", json!({"per_channel": false}));
+    let start = format!(r#"{{"id":1,"result":"{}"#, "x".repeat(200_000));
+    for (flags, listings) in [(&[][..], 8), (&[("--bulk-calls", "2")], 2)] {
+        let (spdk, agent) = scripted(flags);
+        let begin = |_| {
+            let (caller, execution) = (agent.rpc.begin(&unshared), spdk.next_request());
+            execution.write(&start);
+            (caller, execution)
+        };
+        let mut begun = Vec::from_iter((0..listings).map(begin));
+        let _next = agent.begin(&unshared, "waiting");
+        assert_eq!(agent.calls("sent").len(), listings);
+
+        begun[0].1.write("\"}\n");
+        assert_eq!(begun[0].0.receive().unwrap().result().as_str().unwrap().len(), 200_000);
+        assert_eq!(spdk.next_request().method, "bdev_get_iostat");
+    }
+}
+
+#[test]
 fn listings_that_time_out_do_not_pile_up_on_a_busy_spdk() {
     let (spdk, agent) = serving(&[("--urgent-timeout", "1ms"), ("--bulk-patience", "1ms")]);
     spdk.freeze();

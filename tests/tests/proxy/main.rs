@@ -12,6 +12,7 @@ mod fault_run;
 mod fixtures;
 mod forwarding;
 mod generated_bodies;
+mod growth;
 mod handover;
 mod health;
 mod hung_calls;

@@ -8,6 +8,7 @@ use spdk_client::{Client, Monitor};
 use super::ProxySettings;
 use super::handler::RpcHandler;
 use super::request_memory::RequestMemory;
+use super::settings::keep_to_one_call;
 use crate::base::certificates::Certificates;
 use crate::base::http::{Ports, Server};
 use crate::base::metrics::Metrics;
@@ -28,9 +29,13 @@ impl Frontend for Proxy {
         let mut config = self.settings.instance_client();
         // The sidecar needs SPDK's connections. We only scrape its figures.
         if spec.has_sidecar {
-            (config.pool_size, config.urgent_places, config.reserved_places) = (1, 0, 0);
+            keep_to_one_call(&mut config);
         }
         let client = Client::new(&spec.socket, config);
+        // Our predecessor may be finishing its calls, on connections that we cannot count.
+        if self.ports.inherited(spec.address) == Some(true) {
+            client.hold_growth(client.config().timeout);
+        }
         let monitor = Monitor::new(&client, self.settings.stall_timeout);
         // Before the port opens, or a crowd of callers would be ahead of them in SPDK's backlog.
         client.open_reserve();

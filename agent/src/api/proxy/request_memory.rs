@@ -13,7 +13,7 @@ const SMALL: usize = 4096;
 const LEAST: usize = 24 * 1024;
 /// Eight of the largest requests, for each instance.
 const FOR_URGENT_CALLS: usize = 2 << 20;
-/// A small call for each normal place, so that stalled uploads cannot keep those empty.
+/// A small call for each normal place that is always there, so that stalled uploads cannot keep those empty.
 const FOR_SMALL_CALLS: usize = 16 * LEAST;
 
 /// One instance's.

@@ -22,17 +22,24 @@ const TIMEOUT_MARGIN: Setting = Setting::value(
 const MAX_CONCURRENT_CALLS: Setting = Setting::value(
     "max-concurrent-calls",
     "N",
-    "Normal calls in flight per instance; all places together are 55 at most",
+    "Normal calls in flight per instance; by default 16, and more on demand; all places together are 55 at most",
 )
-.default("16")
 .env(&["MAX_CONCURRENT_SPDK"]);
+const GROWTH_PATIENCE: Setting = Setting::value(
+    "growth-patience",
+    "TIME",
+    "Without --max-concurrent-calls, places are added while SPDK answers within this time",
+)
+.default("12ms");
 const URGENT_CALLS: Setting =
     Setting::value("urgent-calls", "N", "More places, for urgent calls").default("8");
 const RESERVED_CALLS: Setting =
     Setting::value("reserved-calls", "N", "More places, for the reserved methods").default("4");
-const BULK_CALLS: Setting =
-    Setting::value("bulk-calls", "N", "How many of the calls in flight may be listings")
-        .default("2");
+const BULK_CALLS: Setting = Setting::value(
+    "bulk-calls",
+    "N",
+    "How many of the calls in flight may be listings; by default 2, and 6 more whose replies have begun",
+);
 const BULK_PATIENCE: Setting = Setting::value(
     "bulk-patience",
     "TIME",
@@ -70,6 +77,8 @@ const STALL_TIMEOUT: Setting =
     Setting::value("stall-timeout", "TIME", "Silence after which SPDK is reported as stalled")
         .default("2");
 
+/// SPDK writes a reply of 1 MB in six rounds, in which it can run as many listings.
+const BULK_REPLIES: usize = 6;
 /// Twice the largest reply. All instances together get twice that.
 const REPLY_MEMORY_FOR_ONE: usize = 64 << 20;
 /// Time for a prompt reader to finish a reply. Behind slower ones, a call fails instead of waiting.
@@ -116,15 +125,27 @@ impl ProxySettings {
     }
 }
 
+pub(super) fn keep_to_one_call(client: &mut Config) {
+    (client.pool_size, client.pool_growth) = (1, 0);
+    (client.urgent_places, client.reserved_places) = (0, 0);
+}
+
 impl Settings for ProxySettings {
     fn read(sources: &mut Sources) -> Self {
         let mut client = Config::default();
         client.timeout = sources.get(&TIMEOUT);
         let timeout_margin = sources.get(&TIMEOUT_MARGIN);
-        client.pool_size = sources.get(&MAX_CONCURRENT_CALLS);
+        match sources.optional(&MAX_CONCURRENT_CALLS) {
+            Some(calls) => client.pool_size = calls,
+            None => client.pool_growth = Config::MAX_POOL_SIZE,
+        }
+        client.growth_patience = sources.get(&GROWTH_PATIENCE);
         client.urgent_places = sources.get(&URGENT_CALLS);
         client.reserved_places = sources.get(&RESERVED_CALLS);
-        client.bulk_places = sources.get(&BULK_CALLS);
+        match sources.optional(&BULK_CALLS) {
+            Some(calls) => client.bulk_places = calls,
+            None => client.bulk_replies = BULK_REPLIES,
+        }
         client.bulk_patience = sources.get(&BULK_PATIENCE);
         client.confirm_connections = true;
         let reply_memory_for_one;
@@ -139,7 +160,7 @@ impl Settings for ProxySettings {
             format!("{origin}: {text:?} is neither true nor false; using true, as simplyblock's proxy does")
         }));
         if is_concurrent == Ok(false) {
-            (client.pool_size, client.urgent_places, client.reserved_places) = (1, 0, 0);
+            keep_to_one_call(&mut client);
         }
         client.max_waiting = sources.get(&MAX_WAITING_CALLS);
         client.max_request_bytes = sources.optional(&MAX_REQUEST_BYTES);
