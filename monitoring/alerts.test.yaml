@@ -435,3 +435,46 @@ tests:
             exp_annotations:
               summary: SPDK's configuration cannot be saved on bad, port 4422
               description: '`spdk-agent status` gives the cause. A crash would lose the latest changes.'
+
+  - interval: 1m
+    input_series:
+      - series: spdk_agent_vdo_physical_used_bytes{instance="host", volume="bad"}
+        values: 91x31
+      - series: spdk_agent_vdo_physical_size_bytes{instance="host", volume="bad"}
+        values: 100x31
+      - series: spdk_agent_vdo_physical_used_bytes{instance="host", volume="good"}
+        values: 90x31
+      - series: spdk_agent_vdo_physical_size_bytes{instance="host", volume="good"}
+        values: 100x31
+      - series: spdk_agent_vdo_mode{instance="host", volume="bad", mode="read-only"}
+        values: 1x31
+      - series: spdk_agent_vdo_mode{instance="host", volume="good", mode="read-only"}
+        values: 0x31
+      - series: spdk_agent_vdo_device_state{instance="host", volume="bad", state="gone"}
+        values: 1x31
+      - series: spdk_agent_vdo_device_state{instance="host", volume="good", state="reconnecting"}
+        values: 1x31
+    alert_rule_test:
+      - {alertname: SpdkVdoPoolAlmostFull, eval_time: 4m}
+      - alertname: SpdkVdoPoolAlmostFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: host, volume: bad, severity: warning}
+            exp_annotations:
+              summary: The VDO pool of volume bad on host is over 90% full
+              description: Writes fail when it is full. Run fstrim, or grow the volume and then its stack.
+      - alertname: SpdkVdoReadOnly
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: host, volume: bad, mode: read-only, severity: critical}
+            exp_annotations:
+              summary: The VDO pool of volume bad on host is read-only
+              description: It may have lost data. Copy the data off; the kernel's log has the cause.
+      - {alertname: SpdkVdoOrphaned, eval_time: 29m}
+      - alertname: SpdkVdoOrphaned
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: host, volume: bad, state: gone, severity: warning}
+            exp_annotations:
+              summary: The device of VDO volume bad on host is gone
+              description: Unmount it, and run `spdk-agent vdo prune`.

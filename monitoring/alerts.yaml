@@ -198,3 +198,29 @@ groups:
         annotations:
           summary: The kernel of {{ $labels.instance }} has lost {{ $labels.capability }}
           description: A new kernel may lack the module. `spdk-agent probe` gives the reason.
+
+  - name: spdk-vdo
+    rules:
+      - alert: SpdkVdoPoolAlmostFull
+        expr: spdk_agent_vdo_physical_used_bytes / spdk_agent_vdo_physical_size_bytes > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The VDO pool of volume {{ $labels.volume }} on {{ $labels.instance }} is over 90% full
+          description: Writes fail when it is full. Run fstrim, or grow the volume and then its stack.
+
+      - alert: SpdkVdoReadOnly
+        expr: spdk_agent_vdo_mode{mode="read-only"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The VDO pool of volume {{ $labels.volume }} on {{ $labels.instance }} is read-only
+          description: It may have lost data. Copy the data off; the kernel's log has the cause.
+
+      - alert: SpdkVdoOrphaned
+        expr: spdk_agent_vdo_device_state{state="gone"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The device of VDO volume {{ $labels.volume }} on {{ $labels.instance }} is gone
+          description: Unmount it, and run `spdk-agent vdo prune`.

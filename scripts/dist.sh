@@ -50,6 +50,7 @@ Priority: optional
 Installed-Size: $(du -sk "$root" | cut -f1)
 Depends: ${libraries#shlibs:Depends=}, util-linux
 Recommends: kmod, nvme-cli
+Suggests: lvm2 (>= 2.03.24), vdo (>= 8.2), e2fsprogs, xfsprogs
 Description: Node agent for SPDK storage workers
  Fronts SPDK's JSON-RPC socket over HTTP(S), probes the kernel, and manages
  NVMe drives and config slots.

@@ -25,7 +25,7 @@ const GROUPS: &[(&str, Floors)] = &[
     ("runtimes", &[&["pod"]]),
     ("api", &[&["node", "ops", "proxy"]]),
     ("k8s", &[&["publish"], &["kinds", "resources"], &["client"]]),
-    ("host", &[&["slots"], &["capabilities", "drives"], &["prepare"]]),
+    ("host", &[&["slots", "vdo"], &["capabilities", "drives"], &["prepare"]]),
     (
         "base",
         &[

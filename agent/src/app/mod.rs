@@ -23,6 +23,7 @@ use crate::base::tasks;
 use crate::base::tls::ServerTls;
 use crate::daemon::{ChangeLock, Service};
 use crate::gateway::{Audit, AuditSettings, Directory};
+use crate::host::vdo;
 use crate::instances::{Instances, LISTEN, MarkerFolder, StaticInstances, Supervisor};
 
 /// Time for callers on kept connections to be told to reconnect, when another agent serves them.
@@ -85,6 +86,8 @@ pub struct App {
     pub change_lock: ChangeLock,
     /// The static instances', by port.
     pub supervisors: Arc<BTreeMap<u16, Supervisor>>,
+    /// Only `run` looks at the host.
+    vdo: Option<Arc<vdo::Monitor>>,
     readiness: Readiness,
     spdk_metrics: SpdkMetrics,
     certificates: Arc<Certificates>,
@@ -113,6 +116,7 @@ impl App {
             metrics: Metrics::default(),
             change_lock,
             supervisors: Arc::default(),
+            vdo: None,
             readiness: Readiness::default(),
             spdk_metrics: SpdkMetrics::new(settings.spdk_metrics),
             certificates: Arc::default(),
@@ -165,11 +169,12 @@ impl App {
     /// Opens the ops port. That comes last, so `/readyz` is never ahead of the other ports.
     pub fn announce(&self) -> anyhow::Result<()> {
         let Some(address) = self.ops_address else { return Ok(()) };
-        let Self { instances, readiness, metrics, spdk_metrics, probe_only, .. } = self.clone();
+        let Self { instances, readiness, metrics, spdk_metrics, probe_only, vdo, .. } =
+            self.clone();
         let (settings, Proxy { users, audit, .. }) = (self.ops_access.clone(), self.proxy.clone());
         let (limits, tls) = (self.proxy.settings.limits, settings.tls.clone());
         let access = Access { settings, users, audit };
-        let handler = Ops { instances, readiness, metrics, spdk_metrics, probe_only, access };
+        let handler = Ops { instances, readiness, metrics, spdk_metrics, probe_only, access, vdo };
         self.ports.open("ops", address, &Arc::new(Server { handler, limits, tls }))
     }
 }

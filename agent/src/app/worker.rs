@@ -14,7 +14,7 @@ use crate::base::settings::{Port, Setting, Settings, Sources};
 use crate::base::tasks;
 use crate::daemon::{self, ChangeLock, DaemonSettings, Rendezvous};
 use crate::host::capabilities::{self, CapabilitySettings};
-use crate::host::slots;
+use crate::host::{slots, vdo};
 use crate::instances::{LISTEN, MarkerFolder, StaticInstances};
 use crate::k8s::client::Worker;
 use crate::k8s::publish::{DnsSettings, Publisher, StorageState};
@@ -107,7 +107,10 @@ impl RunSettings {
         {
             self.host.await_view().await;
         }
-        let app = App::start(self.app, ports, change_lock)?;
+        let mut app = App::start(self.app, ports, change_lock)?;
+        let vdo = Arc::new(vdo::Monitor::new(self.host.host.clone()));
+        app.metrics.add(vdo.clone());
+        app.vdo = Some(vdo.clone());
         if !self.probe_only {
             // An agent without the node API may have no rights on pods, and needs none.
             let worker = self.worker.clone().filter(|_| !self.node_api.addresses.is_empty());
@@ -135,6 +138,7 @@ impl RunSettings {
             };
             node::open(self.node_api, &self.host, manager, shared)?;
         }
+        let probe_interval = self.capabilities.interval;
         let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
         let storage = (!self.probe_only).then(|| StorageState {
             instances: app.instances.clone(),
@@ -143,6 +147,7 @@ impl RunSettings {
                 lifecycle::owner_file(&self.host.state_dir),
                 &app.metrics,
             ),
+            vdo: vdo.follow_counts(probe_interval),
             dns: self.dns,
             ops_address: self.ops_address,
         });

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+const SYSTEM_FOLDERS: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/bin"];
 
 /// Returns the program's output, or an error with what it complained of. It blocks.
 pub fn run(
@@ -15,15 +16,29 @@ pub fn run(
     arguments: &[impl AsRef<OsStr>],
     timeout: Duration,
 ) -> anyhow::Result<String> {
+    finish(Command::new(program).stdin(Stdio::null()).args(arguments), timeout)
+}
+
+/// A system tool with no input. It is found also where the `PATH` lacks it, as cron's does.
+pub fn command(program: &str) -> Command {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(SYSTEM_FOLDERS.map(Into::into));
+    let found = folders.map(|folder| folder.join(program)).find(|it| it.is_file());
+    let mut command = Command::new(found.unwrap_or_else(|| program.into()));
+    command.stdin(Stdio::null());
+    command
+}
+
+/// Like [`run`], for a command that its caller has set up.
+pub fn finish(command: &mut Command, timeout: Duration) -> anyhow::Result<String> {
+    let program = command.get_program().display().to_string();
     // Files in memory: unlike pipes they never fill up, and they need no writable folder.
     let capture = || {
         nix::sys::memfd::memfd_create(c"output", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)
             .map(std::fs::File::from)
     };
     let (output, complaints) = (capture()?, capture()?);
-    let mut child = Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::null())
+    let mut child = command
         .stdout(output.try_clone()?)
         .stderr(complaints.try_clone()?)
         .spawn()

@@ -23,6 +23,7 @@ mod slots;
 mod status;
 mod target;
 mod top;
+mod vdo;
 
 use std::process::ExitCode;
 
@@ -63,6 +64,8 @@ enum Command {
     Devices(devices::Devices),
     /// Show the configured slots, and whether the host still fits them
     Slots(slots::Slots),
+    /// Build, watch and clean up compressed volumes, on a host that uses them
+    Vdo(vdo::Vdo),
     /// Check this worker, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Run the cluster part: notice silent agents, and free local volumes from fenced workers
@@ -116,6 +119,7 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
         ("probe", probe::Probe::settings()),
         ("devices", devices::Devices::settings()),
         ("slots", slots::Slots::settings()),
+        ("vdo", vdo::Vdo::settings()),
         ("cleanup", cleanup::Cleanup::settings()),
         ("doctor", doctor::Doctor::settings()),
         ("controller", controller::Controller::settings()),
@@ -160,6 +164,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Probe(command) => command.execute().await,
             Command::Devices(command) => command.execute().await,
             Command::Slots(command) => command.execute().await,
+            Command::Vdo(command) => command.execute().await,
             Command::Cleanup(command) => command.execute().await,
             Command::Rpc(command) => command.execute().await,
             Command::Connect(command) => command.execute().await,

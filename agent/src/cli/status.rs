@@ -58,9 +58,12 @@ fn render(status: &Status) -> String {
         instance_table(instances)
     };
     let unreadable = unreadable_table(&status.unreadable_records);
+    let vdo = super::vdo::render(status.vdo.as_deref().unwrap_or_default());
+    let vdo = vdo.map(|table| format!("VDO stacks\n{table}"));
     let sections = [
         Some(summary),
         unreadable,
+        vdo,
         persistence_table(instances),
         call_table(instances),
         failure_table(instances),

@@ -4,7 +4,7 @@
 //! by a crash or by the loss of leadership, and whoever leads next goes on from there.
 
 mod agents;
-mod keys;
+pub mod keys;
 mod leader;
 mod ops;
 pub mod remediation;

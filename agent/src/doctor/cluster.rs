@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::DoctorSettings;
 use super::finding::{Check, Finding, Level};
 use super::hosted::EXTRA_ROLE;
 use super::permissions::PERMISSIONS;
+use super::{DoctorSettings, vdo};
 use crate::k8s::client::Worker;
 use crate::k8s::client::names::DNS_UNPUBLISHED;
 use crate::k8s::client::request::Failure;
@@ -55,9 +55,12 @@ pub(super) async fn examine(settings: &DoctorSettings) -> (Vec<Finding>, Names) 
     if publishes_dns {
         findings.extend(or_unknown(DNS, dns(&worker, &addresses, &mut names).await));
     }
-    match topology(&worker).await {
-        Err(failure) if settings.is_hosted => findings.push(TOPOLOGY.unknown(failure, EXTRA_ROLE)),
-        found => findings.extend(or_unknown(TOPOLOGY, found)),
+    let classes = vdo::examine_classes(&worker.connection).await;
+    for (check, found) in [(TOPOLOGY, topology(&worker).await), (vdo::VDO, classes)] {
+        match found {
+            Err(failure) if settings.is_hosted => findings.push(check.unknown(failure, EXTRA_ROLE)),
+            found => findings.extend(or_unknown(check, found)),
+        }
     }
     (findings, names)
 }

@@ -13,6 +13,7 @@ mod permissions;
 mod preparation;
 mod records;
 mod serving;
+mod vdo;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -85,6 +86,7 @@ impl Settings for DoctorSettings {
 pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     let mut findings = if settings.is_hosted { hosted::examine(settings) } else { Vec::new() };
     findings.extend(hardware::examine(&settings.host, settings.probe_only));
+    findings.extend(vdo::examine_host(&settings.host.host, settings.node_name.is_some()));
     findings.extend(serving::examine(settings).await);
     if !settings.probe_only {
         findings.extend(records::examine(&settings.host.state_dir));

@@ -4,3 +4,4 @@ pub mod capabilities;
 pub mod drives;
 pub mod prepare;
 pub mod slots;
+pub mod vdo;

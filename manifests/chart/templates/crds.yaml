@@ -308,6 +308,11 @@ spec:
                     default: ""
                     description: How many of the instances are up, such as 1/2.
                     type: string
+                  orphanedVdoStacks:
+                    description: Those of them whose device is gone.
+                    format: int32
+                    nullable: true
+                    type: integer
                   slotOwners:
                     description: The slots on which a cluster has a storage node. Absent if that cannot be told.
                     items:
@@ -332,6 +337,11 @@ spec:
                     type: array
                   slots:
                     description: The slots in the valid config.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  vdoStacks:
+                    description: The VDO stacks of the volumes that this host uses.
                     format: int32
                     nullable: true
                     type: integer

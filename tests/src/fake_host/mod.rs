@@ -1,6 +1,7 @@
 //! A folder of plain files that stands in for a host, laid out as Linux does it.
 
 mod drives;
+mod vdo;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,6 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 pub use drives::{FakeDisk, FakeNvme};
+pub use vdo::FakeStack;
 
 /// A host for `--host-root`. Paths are as the host knows them, such as `/proc/swaps`.
 #[derive(Debug, Clone)]

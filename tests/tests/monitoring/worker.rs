@@ -29,7 +29,7 @@ pub struct BusyWorker {
 }
 
 impl BusyWorker {
-    /// With a slot, TLS, a Node, an exported volume and one failed call.
+    /// With a slot, a VDO stack, TLS, a Node, an exported volume and one failed call.
     pub fn start(cluster: &Cluster) -> Self {
         let (sandbox, worker) = (&cluster.sandbox, cluster.worker("worker-1"));
         let host = FakeHost::new(worker.folder.join("host"));
@@ -39,6 +39,7 @@ impl BusyWorker {
         configure.current_dir(&worker.folder).args(["configure", "--max-lvol", "10"]);
         run(configure.args(["--host-root=host", "--state-dir=state", "--run-dir=run"])).success();
 
+        host.vdo_stack(0);
         let spdk = Spdk::running(sandbox);
         export_volume(&spdk);
         let authority = Authority::new(sandbox, "storage");

@@ -7,6 +7,7 @@ pub mod status;
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode};
 
@@ -18,6 +19,7 @@ use crate::base::http::{self, Handler, HangUp, Peer, Request, Response};
 use crate::base::metrics::Metrics;
 use crate::base::settings::Setting;
 use crate::base::tasks;
+use crate::host::vdo::Monitor;
 use crate::instances::Instances;
 
 pub const OPS_PORT: Setting =
@@ -30,6 +32,7 @@ pub struct Ops {
     pub spdk_metrics: SpdkMetrics,
     pub probe_only: bool,
     pub access: Access,
+    pub vdo: Option<Arc<Monitor>>,
 }
 
 impl Handler for Ops {
@@ -52,7 +55,16 @@ impl Handler for Ops {
                 Err(refusal) => refusal,
             },
             "/status" => match admit(false).await {
-                Ok(shown) => http::json(StatusCode::OK, &Status::of(&self.instances, &shown)),
+                Ok(shown) => {
+                    let monitor = self.vdo.clone();
+                    let vdo =
+                        OptionFuture::from(monitor.map(|it| tasks::blocking(move || it.report())));
+                    let vdo = vdo.await.and_then(Result::ok);
+                    http::json(
+                        StatusCode::OK,
+                        &Status { vdo, ..Status::of(&self.instances, &shown) },
+                    )
+                }
                 Err(refusal) => refusal,
             },
             path => match path.strip_prefix("/readyz/") {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use spdk_client::{CallInfo, Lane, Stage};
 
+use crate::host::vdo::StackReport;
 use crate::instances::persistence::Report;
 use crate::instances::{Instance, Instances, State, UnreadableRecord, label_for};
 
@@ -15,6 +16,9 @@ pub struct Status {
     pub instances: Vec<InstanceStatus>,
     #[serde(default)]
     pub unreadable_records: Vec<UnreadableRecord>,
+    /// `None` from `proxy`, and where they cannot be listed.
+    #[serde(default)]
+    pub vdo: Option<Vec<StackReport>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,7 +71,7 @@ impl Status {
     pub fn of(instances: &Instances, shown: &[Arc<Instance>]) -> Self {
         let unreadable_records = instances.unreadable_records();
         let instances = shown.iter().map(|instance| InstanceStatus::of(instance)).collect();
-        Self { version: env!("CARGO_PKG_VERSION").into(), instances, unreadable_records }
+        Self { version: env!("CARGO_PKG_VERSION").into(), instances, unreadable_records, vdo: None }
     }
 }
 

@@ -36,6 +36,17 @@ impl Content {
         }
     }
 
+    /// Whether `target` itself has an LVM label, and all else that keeps it from being blank.
+    pub fn beside_lvm(&self, target: &Target) -> (bool, Vec<String>) {
+        let label = format!("a signature of LVM on {target}");
+        let (labels, mut others): (Vec<_>, Vec<_>) =
+            self.foreign(Claim::Chosen).into_iter().partition(|finding| *finding == label);
+        others.extend(
+            self.unrecognised.iter().map(|name| format!("data of no known kind on {name}")),
+        );
+        (!labels.is_empty(), others)
+    }
+
     /// What to tell whoever takes the drive for the first time.
     pub fn warning(&self) -> Option<String> {
         let names = Some(self.unrecognised.join(" and ")).filter(|names| !names.is_empty())?;

@@ -84,7 +84,7 @@ pub(super) struct Permit {
 }
 
 /// Keeps other operations off a drive, across threads and processes.
-pub(super) struct Lock {
+pub struct Lock {
     _folder: File,
 }
 
@@ -147,7 +147,7 @@ impl Drives {
     }
 
     /// Waits for the drive's lock. It is on the drive's own folder in sysfs, so it needs no file.
-    pub(super) fn lock(&self, target: &Target) -> anyhow::Result<Lock> {
+    pub fn lock(&self, target: &Target) -> anyhow::Result<Lock> {
         let FoundDrive { controller, disks } = self.find(target)?;
         let namespace = disks.first().filter(|disk| disk.name.starts_with("nvme"));
         let address =

@@ -5,7 +5,6 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -16,8 +15,6 @@ use serde::Deserialize;
 use crate::base::program;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Where it is if the `PATH` lacks it, as cron's and an ordinary user's do.
-const FOLDERS: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/bin"];
 
 /// A format's magic bytes on a device.
 #[derive(Debug, PartialEq)]
@@ -44,18 +41,12 @@ pub(super) fn marks(host: &Host, volume: &Volume, node: &File) -> Result<Vec<Mar
     let node = host.path(volume.device_path());
     let flags = ["--no-act", "--json", "--output", "TYPE,OFFSET,LENGTH", "--"].map(OsStr::new);
     let arguments = [&flags[..], &[node.as_os_str()]].concat();
-    let listing = program::run(&wipefs(), &arguments, TIMEOUT).and_then(|text| parse(&text));
+    let listing = program::finish(program::command("wipefs").args(arguments), TIMEOUT)
+        .and_then(|text| parse(&text));
     listing.map_err(|error| Unreadable {
         path: volume.device_path(),
         source: io::Error::other(format!("the search for signatures failed: {error:#}")),
     })
-}
-
-fn wipefs() -> String {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(FOLDERS.map(Into::into));
-    let found = folders.map(|folder| folder.join("wipefs")).find(|program| program.is_file());
-    found.as_deref().and_then(Path::to_str).unwrap_or("wipefs").to_owned()
 }
 
 fn parse(listing: &str) -> anyhow::Result<Vec<Mark>> {

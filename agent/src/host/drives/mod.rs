@@ -54,7 +54,7 @@ impl Drives {
 }
 
 /// Repeats `attempt` until it succeeds. When patience runs out, its last error is the result.
-fn patiently<T>(
+pub fn patiently<T>(
     patience: Duration,
     mut attempt: impl FnMut() -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {

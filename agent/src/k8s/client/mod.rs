@@ -4,6 +4,7 @@ pub mod connection;
 pub mod names;
 pub mod node;
 pub mod own_pod;
+pub mod quantity;
 pub mod request;
 mod retry_after;
 pub mod watch;

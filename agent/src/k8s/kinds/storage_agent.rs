@@ -76,6 +76,10 @@ pub struct AgentStatus {
     pub instances_up: String,
     /// The SPDK instances.
     pub instances: Vec<InstanceStatus>,
+    /// The VDO stacks of the volumes that this host uses.
+    pub vdo_stacks: Option<i32>,
+    /// Those of them whose device is gone.
+    pub orphaned_vdo_stacks: Option<i32>,
     /// The capabilities that the host has, with commas between them.
     pub capable_of: String,
     /// The verdict of each probe.

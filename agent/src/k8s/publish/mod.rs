@@ -4,6 +4,7 @@
 //! Watches and the rest of the agent feed one `View`. A reconciler per kind of object compares what
 //! is there with what should be, and writes only a difference. Only [`cleanup`] ever deletes.
 
+pub mod classes;
 pub mod cleanup;
 pub mod conditions;
 pub mod events;

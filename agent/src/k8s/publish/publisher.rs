@@ -33,6 +33,7 @@ use super::view::{SharedView, View};
 use crate::base::health::Finding;
 use crate::base::metrics::Metrics;
 use crate::host::slots::ConfigWatch;
+use crate::host::vdo::Counts;
 use crate::instances::Instances;
 use crate::k8s::client::watch::{self, Watchable};
 use crate::k8s::client::{Worker, names};
@@ -48,6 +49,7 @@ type Job<'a> = BoxFuture<'a, Infallible>;
 pub struct StorageState {
     pub instances: Instances,
     pub config: ConfigWatch,
+    pub vdo: Receiver<Option<Counts>>,
     pub dns: DnsSettings,
     pub ops_address: SocketAddr,
 }
@@ -140,6 +142,7 @@ impl Publisher {
         vec![
             forward(context, storage.config.finding.clone(), |view| &mut view.config),
             forward(context, storage.config.summary.clone(), |view| &mut view.slots),
+            forward(context, storage.vdo.clone(), |view| &mut view.vdo),
             self.follow_instances(&storage.instances, &context.view).boxed(),
             self.part(&rights::DNS, || dns_jobs(&storage.dns, context)),
             self.part(&rights::LEASE, || lease_jobs(storage.ops_address, context)),

@@ -96,6 +96,10 @@ fn wanted_status(view: &View, shown: Option<&AgentStatus>) -> AgentStatus {
         status.slot_owners = slots.slot_owners.as_ref().map(|it| it.iter().map(shown).collect());
         status.drives_present = Some(format!("{}/{}", slots.present_drives, slots.drives));
     }
+    if let Some(counts) = view.vdo {
+        status.vdo_stacks = counts.stacks.try_into().ok();
+        status.orphaned_vdo_stacks = counts.orphaned.try_into().ok();
+    }
     if let Some(report) = &view.capabilities {
         if report.has_host_nqn.capable.is_some() {
             status.host_nqn.clone_from(&report.host_nqn);

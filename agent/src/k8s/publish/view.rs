@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use super::spdk_health::SpdkHealth;
 use crate::base::health::Finding;
 use crate::host::slots::Summary;
+use crate::host::vdo::Counts;
 use crate::k8s::kinds::storage_agent::{InstanceStatus, StorageAgent};
 use crate::k8s::resources::Resources;
 
@@ -30,6 +31,7 @@ pub struct View {
     pub instances: Vec<InstanceStatus>,
     pub spdk: SpdkHealth,
     pub slots: Option<Summary>,
+    pub vdo: Option<Counts>,
     pub config: Finding,
     pub dns: Finding,
 }

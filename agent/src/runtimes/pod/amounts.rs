@@ -1,9 +1,11 @@
-//! Kubernetes' quantities, and what a pod asks of its Node.
+//! What a pod asks of its Node.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use crate::k8s::client::quantity::thousandths;
 
 /// Resources by their names in Kubernetes, in thousandths of their units.
 pub type Amounts = BTreeMap<String, u64>;
@@ -40,14 +42,6 @@ fn merge(all: impl IntoIterator<Item = Amounts>, join: fn(u64, u64) -> u64) -> A
 fn of_container(container: &Container) -> Amounts {
     let Some(resources) = &container.resources else { return Amounts::new() };
     read(resources.limits.as_ref()).into_iter().chain(read(resources.requests.as_ref())).collect()
-}
-
-/// The API server gives a fraction only as whole thousandths.
-fn thousandths(quantity: &str) -> Option<u64> {
-    match quantity.strip_suffix('m') {
-        Some(number) => number.parse().ok(),
-        None => parse_size::parse_size(quantity).ok().map(|whole| whole.saturating_mul(1000)),
-    }
 }
 
 #[cfg(test)]
