@@ -72,3 +72,17 @@ fn spdkcli_creates_and_lists() {
     assert_eq!(spdk.bdevs(), ["seen"]);
     assert!(spdkcli("ls").contains("o- seen "));
 }
+
+#[test]
+fn spdkcli_lists_for_a_read_only_user_who_is_offered_no_other_method() {
+    let (_spdk, agent) = serving();
+    let sandbox = &agent.sandbox;
+    let _connect = connect(sandbox, "viewer");
+    let methods = run(&mut rpc_py(sandbox, &format!("-s {SOCKET} rpc_get_methods"))).success();
+    assert!(
+        methods.contains("bdev_get_bdevs") && !methods.contains("bdev_null_create"),
+        "{methods}"
+    );
+    let mut spdkcli = sandbox.command(tool("spdk-tools/bin/spdk-cli"));
+    assert!(run(spdkcli.args(["-s", SOCKET, "ls"])).success().contains("o- bdevs "));
+}

@@ -79,7 +79,7 @@ impl Visit<'_> {
                 let outcome = if reply.refusal().is_none() { "ok" } else { "rpc_error" };
                 unsaved.note(Some(reply.refusal().is_none()));
                 flight.end(Some(&reply), outcome, true, false);
-                Ok(Some(body))
+                Ok(Some(self.as_permitted(call, body)))
             }
             Err(refusal) => {
                 let Failure { reason, sent, .. } = refusal.failure;

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use spdk_client::{Reply, Request as Call};
 
 use super::failure::Refusal;
@@ -72,6 +75,24 @@ impl<'a> Visit<'a> {
         };
         let detail = format!("{name} may not call {}{cause}", label_for(&method));
         Err(forbidden(detail).of_method(&method))
+    }
+
+    /// Leaves out of SPDK's list of methods those that the user may not call: `spdkcli` calls what
+    /// is listed, and gives up at a refusal.
+    pub fn as_permitted(&self, call: &Call, reply: Bytes) -> Bytes {
+        #[derive(Deserialize, Serialize)]
+        struct Listing<'a> {
+            jsonrpc: &'a str,
+            id: &'a RawValue,
+            result: Vec<&'a str>,
+        }
+        let filtered = || {
+            let user = self.user.as_ref().filter(|_| &**call.method() == "rpc_get_methods")?;
+            let mut listing: Listing<'_> = serde_json::from_slice(&reply).ok()?;
+            listing.result.retain(|method| user.role.allows_it_bare(method));
+            Some(serde_json::to_string(&listing).ok()? + "\n")
+        };
+        filtered().map_or(reply, Bytes::from)
     }
 
     /// Records a refusal, which it hands back.
