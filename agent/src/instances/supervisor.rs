@@ -194,8 +194,7 @@ impl Inner {
         let port = self.port.as_ref().filter(|_| !stays_closed);
         let moved = port.map_or(Ok(()), |port| port.set_open(state != State::Stopped));
         let port_error = moved.err().map(|error| format!("{error:#}"));
-        let new =
-            Health { state, link, port_error, config_error: barrier.map(|it| it.to_string()) };
+        let new = Health { state, link, port_error, config_error: barrier.map(|it| it.summary()) };
         if new != old {
             self.log(&old, &new);
             self.health.send_replace(new);

@@ -31,7 +31,10 @@ fn report(flags: &[&str], before: Vec<Value>, after: Vec<Value>) -> String {
         answer("bdev_get_iostat", json!({"tick_rate": 1_000_000, "ticks": ticks, "bdevs": bdevs}));
         let reactors = [json!({"lcore": 3, "busy": busy, "idle": busy * 3 - 2000})];
         answer("framework_get_reactors", json!({"reactors": reactors}));
-        answer("bdev_lvol_get_lvols", json!([{"uuid": "1234", "alias": "store/volume"}]));
+        let volume =
+            json!({"uuid": "1234", "aliases": ["store/volume"], "driver_specific": {"lvol": {}}});
+        let other = json!({"uuid": "reset", "aliases": ["no/volume"], "driver_specific": {}});
+        answer("bdev_get_bdevs", json!([volume, other]));
     }
     assert!(top.wait().success());
     top.stdout()

@@ -59,8 +59,12 @@ impl Visit<'_> {
             .map_err(|refusal| self.refuse(None, refusal))?;
         let (mut replies, mut rest) = (Replies::default(), (1..).zip(&calls));
         let (mut cause, unsaved) = (None, Unsaved::new(&self.handler.instance));
+        let mut changes = Vec::new();
         for (number, call) in rest.by_ref() {
             let reply = self.run_unsaved(call, None, &unsaved).await;
+            if unsaved.count() > changes.len() {
+                changes.push(call);
+            }
             match reply.and_then(|reply| self.keep(&mut replies, reply)) {
                 Ok(()) if replies.text.len() <= MAX_REPLY_BYTES => continue,
                 Ok(()) => cause = Some(format!("the replies exceed {MAX_REPLY_BYTES} bytes")),
@@ -78,7 +82,9 @@ impl Visit<'_> {
             (_, None) => "the whole batch".into(),
             (last, Some(cause)) => format!("the batch, up to member {last} ({cause}),"),
         };
-        unsaved.save(&ran, self.time_left().1).await?;
+        if let Err(refusal) = unsaved.save(&ran, self.time_left().1).await {
+            return Err(changes.into_iter().fold(refusal, |it, call| self.refuse(Some(call), it)));
+        }
         let detail = format!("not sent: {}", cause.unwrap_or_default());
         let failure = Failure { method: None, reason: "batch_ended", detail, sent: false };
         rest.for_each(|(number, call)| replies.push_failure(call, number, &failure, Some(false)));

@@ -26,7 +26,7 @@ impl Visit<'_> {
         let unsaved = Unsaved::new(&self.handler.instance);
         let reply = self.run_unsaved(call, room, &unsaved).await?;
         let saved = unsaved.save("the call", self.time_left().1).await;
-        saved.map(|()| reply).map_err(|refusal| refusal.of_method(call.method()))
+        saved.map(|()| reply).map_err(|it| self.refuse(Some(call), it.of_method(call.method())))
     }
 
     /// For a call to be sent, and for its reply.

@@ -19,6 +19,10 @@ const READING_KEYS: [&str; 5] = [
     "iscsi_get_auth_groups",
     "keyring_get_keys",
 ];
+/// SPDK answers on while it takes itself apart, so a save would find only a part.
+const KILL: &str = "spdk_kill_instance";
+/// A save gets this even if the calls have used up the caller's time.
+const MIN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The changes of one request. If it is dropped before they are saved, they are saved later.
 pub(super) struct Unsaved<'a> {
@@ -30,8 +34,11 @@ pub(super) struct Unsaved<'a> {
 struct Changes {
     /// The SPDK that the call in flight has gone to, if that call can change something.
     in_flight: Option<Process>,
+    /// The SPDK that the call in flight has gone to, if that call ends it.
+    killing: Option<Process>,
     /// The SPDK that has made the first change.
     made: Option<Process>,
+    count: usize,
     is_in_doubt: bool,
     barrier: Option<Barrier>,
 }
@@ -47,8 +54,9 @@ impl<'a> Unsaved<'a> {
         let may_change = !(call.is_read_only() || READING_KEYS.contains(&&**call.method()));
         let mut state = self.state.lock();
         match persistence.check() {
+            Ok(process) if &**call.method() == KILL => state.killing = Some(process),
             Ok(process) => state.in_flight = may_change.then_some(process),
-            Err(Barrier::RestoreFailed(_)) if !may_change => {}
+            Err(Barrier::RestoreFailed { .. }) if !may_change => {}
             Err(barrier) => state.barrier = Some(barrier),
         }
         state.barrier.is_none()
@@ -68,7 +76,7 @@ impl<'a> Unsaved<'a> {
                 return Ok(true);
             }
             Barrier::Restoring => "restoring",
-            Barrier::RestoreFailed(_) => "restore_failed",
+            Barrier::RestoreFailed { .. } => "restore_failed",
         };
         Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason, format!("not sent: {barrier}")))
     }
@@ -76,18 +84,29 @@ impl<'a> Unsaved<'a> {
     /// Notes the end of a call. `has_succeeded` is `None` where SPDK's answer is not known.
     pub fn note(&self, has_succeeded: Option<bool>) {
         let mut state = self.state.lock();
+        if let (Some(process), Some(true)) = (state.killing.take(), has_succeeded) {
+            self.persistence().inspect(|persistence| persistence.note_ending(process));
+        }
         match (state.in_flight.take(), has_succeeded) {
-            (Some(process), Some(true)) => state.made = state.made.or(Some(process)),
+            (Some(process), Some(true)) => {
+                state.made = state.made.or(Some(process));
+                state.count += 1;
+            }
             (Some(_), None) => state.is_in_doubt = true,
             _ => {}
         }
+    }
+
+    /// How many calls have made a change so far.
+    pub fn count(&self) -> usize {
+        self.state.lock().count
     }
 
     /// `what_ran` is for the message of a failure.
     pub async fn save(self, what_ran: &str, patience: Duration) -> Result<(), Refusal> {
         let made = self.state.lock().made;
         let Some((process, persistence)) = made.zip(self.persistence()) else { return Ok(()) };
-        let outcome = timeout(patience, persistence.save(process)).await;
+        let outcome = timeout(patience.max(MIN_PATIENCE), persistence.save(process)).await;
         if let Err(cause) = outcome.unwrap_or_else(|_| Err("timed out".into())) {
             let detail = format!("{what_ran} ran, but the configuration is not saved: {cause}");
             let mut refusal = Refusal::new(StatusCode::BAD_GATEWAY, "not_saved", detail);

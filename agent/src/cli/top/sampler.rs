@@ -11,6 +11,7 @@ use spdk_client::api::{BdevIo, Reactor, Reactors, TickRate};
 use crate::cli::output::describe;
 use crate::cli::remote::{Failure, Remote, Session};
 use crate::cli::target::{Caller, Target};
+use crate::instances::persistence::VolumeListing;
 
 /// A volume can be renamed while the bdevs stay the same.
 const SAMPLES_PER_LISTING: usize = 30;
@@ -26,12 +27,6 @@ pub struct Sample {
     /// `store/volume`, by the UUID that is a volume's name as a bdev.
     #[serde(skip)]
     pub aliases: HashMap<String, String>,
-}
-
-#[derive(Deserialize)]
-struct Volume {
-    uuid: String,
-    alias: String,
 }
 
 pub struct Sampler {
@@ -61,8 +56,8 @@ impl Sampler {
             || sample.bdevs.iter().any(|bdev| !self.listed.contains(&bdev.name))
         {
             self.listed = sample.bdevs.iter().map(|bdev| bdev.name.clone()).collect();
-            if let Some(volumes) = self.ask_optional::<Vec<Volume>>("bdev_lvol_get_lvols").await {
-                self.aliases = volumes.into_iter().map(|it| (it.uuid, it.alias)).collect();
+            if let Some(listing) = self.ask_optional::<VolumeListing>(VolumeListing::METHOD).await {
+                self.aliases = listing.volumes().map(|it| (it.uuid, it.alias)).collect();
             }
         }
         sample.aliases = self.aliases.clone();

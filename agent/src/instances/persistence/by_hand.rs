@@ -39,7 +39,7 @@ impl ByHand {
         let mut turn = Turn::take(&self.store, &self.socket, self.timeout).await?;
         let relation =
             turn.relation().await.or_else(|it| if force { Ok(None) } else { Err(it) })?;
-        let live = turn.live().await?.context("SPDK still waits for framework_start_init")?;
+        let live = turn.settled().await?.context("SPDK still waits for framework_start_init")?;
         if !force {
             let is_at_stake = turn.saved().await?.is_some_and(|saved| saved.has_objects());
             let lack = match relation {
@@ -68,22 +68,33 @@ impl ByHand {
         let saved = self.read(file)?;
         let relation =
             turn.relation().await.or_else(|it| if force { Ok(None) } else { Err(it) })?;
+        let mut lacks_nothing = false;
         if relation != Some(Relation::Restoring)
             && let Some(live) = turn.live().await?
         {
-            if saved.unmet_by(&live).is_empty() && saved.volumes_not_in(&live).is_empty() {
+            lacks_nothing =
+                saved.unmet_by(&live).is_empty() && saved.volumes_not_in(&live).is_empty();
+            if lacks_nothing && file.is_none() {
                 return Ok(Restored::NothingWasMissing);
             }
-            ensure!(force || !live.has_objects(), HAS_ITS_OWN);
+            ensure!(force || lacks_nothing || !live.has_objects(), HAS_ITS_OWN);
         }
         if file.is_some() {
             // Before the write, or a running agent could save over it.
             turn.note(Relation::Restoring).await?;
             turn.write(saved.clone(), true).await?;
         }
-        let relation = turn.restore(&saved, force).await?;
+        let relation = if lacks_nothing {
+            turn.note(Relation::Followed).await?
+        } else {
+            turn.restore(&saved, force).await?
+        };
         ensure!(force || relation == Relation::Followed, HAS_ITS_OWN);
-        Ok(Restored::Fully)
+        if relation == Relation::Followed {
+            // SPDK may have more than the file.
+            turn.save(|| false).await.context("SPDK lacks nothing, but is not saved")?;
+        }
+        Ok(if lacks_nothing { Restored::NothingWasMissing } else { Restored::Fully })
     }
 
     fn read(&self, file: Option<&Path>) -> anyhow::Result<Configuration> {

@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::entry::Entry;
 use super::session::{Session, decode, is_unknown_method};
+use super::volumes::{Volume, VolumeListing};
 
 const VERSION: u32 = 1;
-const LIST_VOLUMES: &str = "bdev_lvol_get_lvols";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Configuration {
@@ -26,12 +26,6 @@ pub struct Subsystem {
     pub subsystem: String,
     #[serde(deserialize_with = "without_batches")]
     pub config: Option<Vec<Entry>>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Volume {
-    alias: String,
-    uuid: String,
 }
 
 /// Since 26.05, an array among the calls is a batch.
@@ -70,11 +64,12 @@ impl Configuration {
         let listed: Vec<Listed> = session.call("framework_get_subsystems", None).await?;
         let params = Vec::from_iter(listed.iter().map(|it| json!({"name": it.subsystem})));
         let mut calls = Vec::from_iter(params.iter().map(|it| ("framework_get_config", Some(it))));
-        calls.push((LIST_VOLUMES, None));
+        calls.push((VolumeListing::METHOD, None));
         let mut answers = session.call_all(&calls).await?;
 
-        let volumes = answers.pop().filter(|answer| !is_unknown_method(answer));
-        let mut volumes = volumes.map_or(Ok(Vec::new()), |it| decode(LIST_VOLUMES, it))?;
+        let listing = answers.pop().filter(|answer| !is_unknown_method(answer));
+        let listing = listing.map(|it| decode::<VolumeListing>(VolumeListing::METHOD, it));
+        let mut volumes = Vec::from_iter(listing.transpose()?.unwrap_or_default().volumes());
         volumes.sort();
         let subsystems = listed.into_iter().zip(answers).map(|(Listed { subsystem }, answer)| {
             Ok(Subsystem { subsystem, config: decode("framework_get_config", answer)? })
@@ -141,11 +136,22 @@ impl Configuration {
         unmet
     }
 
-    /// Names the volumes that `other` does not have.
-    pub fn volumes_not_in(&self, other: &Self) -> Vec<String> {
-        let others = HashSet::<_>::from_iter(&other.volumes);
-        let absent = self.volumes.iter().filter(|volume| !others.contains(volume));
-        absent.map(|volume| format!("volume {}", volume.alias.escape_debug())).collect()
+    /// The volumes that `other` does not have, under any name.
+    pub fn volumes_not_in(&self, other: &Self) -> Vec<&Volume> {
+        let others = HashSet::<_>::from_iter(other.volumes.iter().map(|it| &it.uuid));
+        self.volumes.iter().filter(|volume| !others.contains(&volume.uuid)).collect()
+    }
+
+    /// Whether an object or a volume is gone from `later`. One that has only changed is not.
+    pub fn has_more_than(&self, later: &Self) -> bool {
+        let mut gone = self.entries_not_in(later);
+        gone.retain(|entry| entry.makes_an_object());
+        if !gone.is_empty() {
+            let new = later.entries_not_in(self).into_iter().map(Entry::to_string);
+            let new = HashSet::<_>::from_iter(new);
+            gone.retain(|entry| !new.contains(&entry.to_string()));
+        }
+        !gone.is_empty() || !self.volumes_not_in(later).is_empty()
     }
 
     /// The order of the entries does not count.
@@ -166,8 +172,8 @@ impl Configuration {
         }
         difference.added.extend(added.into_values().flatten().map(Entry::to_string));
         difference.added.sort();
-        difference.missing.extend(self.volumes_not_in(live));
-        difference.added.extend(live.volumes_not_in(self));
+        difference.missing.extend(self.volumes_not_in(live).iter().map(ToString::to_string));
+        difference.added.extend(live.volumes_not_in(self).iter().map(ToString::to_string));
         difference
     }
 

@@ -50,18 +50,26 @@ impl Entry {
     /// SPDK's refusal of this call, without any parameter that it quotes, other than names.
     pub fn censor(&self, refusal: &RpcError) -> String {
         let (mut message, names) = (refusal.to_string(), self.names());
-        let mut values = Vec::from_iter(&self.params);
+        for text in self.texts() {
+            if text.len() >= SHORTEST_SECRET && !names.contains(text) {
+                message = message.replace(text, "…");
+            }
+        }
+        message.replace(char::is_control, " ")
+    }
+
+    /// The strings among the parameters, at any depth. They may be keys.
+    pub fn texts(&self) -> Vec<&String> {
+        let (mut values, mut texts) = (Vec::from_iter(&self.params), Vec::new());
         while let Some(value) = values.pop() {
             match value {
                 Value::Object(members) => values.extend(members.values()),
                 Value::Array(items) => values.extend(items),
-                Value::String(text) if text.len() >= SHORTEST_SECRET && !names.contains(text) => {
-                    message = message.replace(text, "…");
-                }
+                Value::String(text) => texts.push(text),
                 _ => {}
             }
         }
-        message.replace(char::is_control, " ")
+        texts
     }
 
     fn names(&self) -> Vec<String> {

@@ -79,14 +79,17 @@ impl Keeper {
             Some(settled) => return Ok(settled),
             None => true,
         };
-        let Some(saved) = turn.saved().await? else {
+        // A file that cannot be read matters only to an SPDK that needs it.
+        let Some(saved) = turn.saved().await.transpose() else {
             return turn.note(Relation::Followed).await;
         };
         if is_new && let Some(live) = turn.live().await?.filter(|live| live.has_objects()) {
             tracing::warn!(port, "SPDK has come up with a configuration, and is left alone");
-            let relation = if live == saved { Relation::Followed } else { Relation::Diverged };
+            let is_same = saved.is_ok_and(|saved| saved == live);
+            let relation = if is_same { Relation::Followed } else { Relation::Diverged };
             return turn.note(relation).await;
         }
+        let saved = saved?;
         turn.check_socket().await?;
         self.given_up = Some(process);
         // Options alone are not worth keeping callers out for.
@@ -104,7 +107,8 @@ impl Keeper {
     async fn save(&self) {
         let shared = &self.shared;
         let waiters = std::mem::take(&mut *shared.waiters.lock());
-        let process = Process::behind(&shared.socket).filter(|it| shared.is_whole(*it));
+        let process = Process::behind(&shared.socket)
+            .filter(|it| shared.is_whole(*it) && !shared.is_ending(*it));
         let is_owed = process.is_some() && shared.is_owed.swap(false, Ordering::Relaxed);
         // A waiter that is dropped learns that its SPDK is gone.
         let waiters = Vec::from_iter(waiters.into_iter().filter(|it| Some(it.process) == process));
@@ -112,7 +116,8 @@ impl Keeper {
 
         // A call that nobody waits for can take effect after this save.
         let may_change = is_owed && self.client.snapshot().count(Stage::Abandoned) > 0;
-        let outcome = async { self.turn(process).await?.save().await }.await;
+        let outcome =
+            async { self.turn(process).await?.save(|| shared.is_ending(process)).await }.await;
         let outcome = outcome.map_err(|error| format!("{error:#}"));
         shared.is_owed.fetch_or(may_change || outcome.is_err(), Ordering::Relaxed);
 

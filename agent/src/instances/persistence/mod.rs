@@ -8,6 +8,7 @@ mod replay;
 mod session;
 mod store;
 mod turn;
+mod volumes;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use spdk_client::Client;
 use store::Store;
 use tokio::sync::{Notify, oneshot, watch};
 pub use turn::Incomplete;
+pub use volumes::VolumeListing;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,8 +71,20 @@ pub struct Report {
 pub enum Barrier {
     #[error("the saved configuration has yet to be restored")]
     Restoring,
-    #[error("the saved configuration is not restored: {0}")]
-    RestoreFailed(String),
+    #[error("the saved configuration is not restored: {problem}")]
+    RestoreFailed { problem: String, missing: usize },
+}
+
+impl Barrier {
+    /// For `/readyz`, which anyone may read: it names no object and no path.
+    pub fn summary(&self) -> String {
+        let count = match self {
+            Self::Restoring => return self.to_string(),
+            Self::RestoreFailed { missing: 0, .. } => String::new(),
+            Self::RestoreFailed { missing, .. } => format!(": {missing} missing"),
+        };
+        format!("the saved configuration is not restored{count}; see `spdk-agent status`")
+    }
 }
 
 /// What the keeper has found of one SPDK.
@@ -104,6 +118,8 @@ pub struct Persistence {
     waiters: Mutex<Vec<Waiter>>,
     /// Whether SPDK may have a change that is not saved, and that nobody waits for.
     is_owed: AtomicBool,
+    /// The SPDK that has been told to end. What it lists from then on is only a part.
+    ending: Mutex<Option<Process>>,
     has_answered: AtomicBool,
     wake: Notify,
 }
@@ -118,6 +134,7 @@ impl Persistence {
             tally: Mutex::default(),
             waiters: Mutex::default(),
             is_owed: AtomicBool::new(false),
+            ending: Mutex::default(),
             has_answered: AtomicBool::new(false),
             wake: Notify::new(),
         })
@@ -139,7 +156,8 @@ impl Persistence {
     pub fn check(&self) -> Result<Process, Barrier> {
         let (process, verdict) = (Process::behind(&self.socket), self.verdict.borrow());
         let process = process.filter(|_| process == verdict.process).ok_or(Barrier::Restoring)?;
-        verdict.problem.clone().map_or(Ok(process), |it| Err(Barrier::RestoreFailed(it)))
+        let Some(problem) = verdict.problem.clone() else { return Ok(process) };
+        Err(Barrier::RestoreFailed { problem, missing: verdict.missing.len() })
     }
 
     /// Waits until a restore has ended, well or badly.
@@ -153,12 +171,17 @@ impl Persistence {
         let (mailbox, outcome) = oneshot::channel();
         self.waiters.lock().push(Waiter { process, mailbox });
         self.wake.notify_one();
-        outcome.await.unwrap_or_else(|_| Err("that SPDK is gone".into()))
+        outcome.await.unwrap_or_else(|_| Err("that SPDK is gone, or has been told to end".into()))
     }
 
     /// Saves at each heartbeat, until SPDK has no call left that could still take effect.
     pub fn save_later(&self) {
         self.is_owed.store(true, Ordering::Relaxed);
+    }
+
+    /// `process` is never saved again.
+    pub fn note_ending(&self, process: Process) {
+        *self.ending.lock() = Some(process);
     }
 
     pub fn report(&self) -> Report {
@@ -176,6 +199,10 @@ impl Persistence {
         };
         let (file, saves, restores) = (self.store.path(), tally.saves, tally.restores);
         Report { state, file, problem, missing, saves, restores }
+    }
+
+    fn is_ending(&self, process: Process) -> bool {
+        *self.ending.lock() == Some(process)
     }
 
     fn is_whole(&self, process: Process) -> bool {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::configuration::Configuration;
 use super::entry::Entry;
 use super::session::Session;
+use super::volumes;
 
 /// They need no other object, and take effect in the order in which SPDK reads them.
 const INDEPENDENT: [&str; 5] = [
@@ -111,7 +112,7 @@ impl<'a> Replay<'a> {
             }
         }
         let mut missing = self.describe(unmet);
-        missing.extend(self.saved.volumes_not_in(&live));
+        missing.extend(volumes::missing(session, self.saved, &live).await?);
         Ok(missing)
     }
 

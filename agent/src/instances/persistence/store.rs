@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -17,6 +17,10 @@ const VERSION: u32 = 1;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// Of each of the two series.
 const COPIES: usize = 5;
+const EARLIER: &str = "earlier";
+const SET_ASIDE: &str = "set-aside";
+/// With its series appended, a copy that has yet to join that.
+const OUTGOING: &str = ".outgoing";
 const LOCK_POLL: Duration = Duration::from_millis(5);
 /// The file holds keys.
 pub const MODE: u32 = 0o600;
@@ -80,27 +84,46 @@ impl Store {
     /// Replaces the saved configuration, unless it is the same. The old one joins the earlier
     /// ones; or those set aside, which ordinary saves do not push out.
     pub fn write(&self, new: &Configuration, sets_aside: bool) -> anyhow::Result<()> {
-        let (path, outgoing) = (self.path(), self.folder.join(".outgoing"));
+        let path = self.path();
+        let outgoing = |series| self.folder.join(format!("{OUTGOING}-{series}"));
+        // An older agent's leftover does not name its series.
+        self.recover(&self.folder.join(OUTGOING), SET_ASIDE)?;
+        for series in [EARLIER, SET_ASIDE] {
+            self.recover(&outgoing(series), series)?;
+        }
         let series = match self.load() {
             Ok(Some(old)) if old == *new => return Ok(()),
             Ok(None) => None,
-            Ok(Some(_)) if !sets_aside => Some("earlier"),
-            Ok(Some(_)) | Err(_) => Some("set-aside"),
+            Ok(Some(_)) if !sets_aside => Some(EARLIER),
+            Ok(Some(_)) | Err(_) => Some(SET_ASIDE),
         };
         files::remove_drafts(&path)?;
-        files::remove(&outgoing)?;
         let keeping = || format!("cannot keep a copy of {}", path.display());
-        if series.is_some() {
-            fs::hard_link(&path, &outgoing).with_context(keeping)?;
+        if let Some(series) = series {
+            fs::hard_link(&path, outgoing(series)).with_context(keeping)?;
         }
         files::replace(&path, &new.to_file(SystemTime::now())?, MODE)?;
         // Only now, or the retries of a failing save would push every copy out.
-        series.map_or(Ok(()), |series| self.shift_in(&outgoing, series)).with_context(keeping)
+        series.map_or(Ok(()), |it| self.shift_in(&outgoing(it), it)).with_context(keeping)
+    }
+
+    /// Keeps what an interrupted write left as the only copy, once it had replaced the file.
+    fn recover(&self, leftover: &Path, series: &str) -> anyhow::Result<()> {
+        let is_current =
+            |file: &fs::Metadata| fs::metadata(self.path()).is_ok_and(|it| it.ino() == file.ino());
+        match fs::symlink_metadata(leftover) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Ok(file) if !file.is_file() || is_current(&file) => files::remove(leftover),
+            file => (file.and_then(|_| self.shift_in(leftover, series)))
+                .with_context(|| format!("cannot keep {}", leftover.display())),
+        }
     }
 
     fn shift_in(&self, newest: &Path, series: &str) -> io::Result<()> {
         let copy = |number: usize| self.folder.join(format!("{series}-{number}.json"));
-        for number in (1..COPIES).rev().filter(|number| copy(*number).exists()) {
+        // Only up to a gap, so that finishing an interrupted shift pushes no further copy out.
+        let gap = (1..COPIES).find(|number| !copy(*number).exists()).unwrap_or(COPIES);
+        for number in (1..gap).rev() {
             fs::rename(copy(number), copy(number + 1))?;
         }
         fs::rename(newest, copy(1))

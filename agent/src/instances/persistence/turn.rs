@@ -15,6 +15,9 @@ use crate::base::tasks::blocking;
 
 /// How many missing things a one-line message names.
 const NAMED: usize = 10;
+/// Between two readings of an SPDK that has lost objects, so that a teardown can show itself.
+const PAUSE: Duration = Duration::from_millis(50);
+const MAX_READINGS: usize = 200;
 
 /// A restore that has left something out.
 #[derive(Debug, thiserror::Error)]
@@ -70,11 +73,31 @@ impl Turn {
         }
     }
 
+    /// Like [`Self::live`], for a save. SPDK answers all through its teardown, so a loss counts
+    /// only once a later reading has lost no more.
+    pub async fn settled(&mut self) -> anyhow::Result<Option<Configuration>> {
+        let Some(mut live) = self.live().await? else { return Ok(None) };
+        // A file that cannot be read is set aside, so nothing of it is lost.
+        if !matches!(self.saved().await, Ok(Some(saved)) if saved.has_more_than(&live)) {
+            return Ok(Some(live));
+        }
+        for _ in 1..MAX_READINGS {
+            tokio::time::sleep(PAUSE).await;
+            let later = Configuration::fetch(&mut self.session).await?;
+            if !live.has_more_than(&later) {
+                return Ok(Some(later));
+            }
+            live = later;
+        }
+        bail!("SPDK keeps losing objects, and may be ending")
+    }
+
     /// Saves an SPDK that is known to be whole. Before its initialisation there is nothing to save.
-    pub async fn save(&mut self) -> anyhow::Result<()> {
+    pub async fn save(&mut self, is_ending: impl Fn() -> bool) -> anyhow::Result<()> {
         let relation = self.relation().await?.context("this SPDK has not been restored")?;
         ensure!(relation != Relation::Restoring, "the restore of this SPDK is incomplete");
-        let Some(live) = self.live().await? else { return Ok(()) };
+        let Some(live) = self.settled().await? else { return Ok(()) };
+        ensure!(!is_ending(), "SPDK has been told to end");
         self.adopt(live, Some(relation)).await
     }
 

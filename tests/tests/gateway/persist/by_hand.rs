@@ -66,3 +66,16 @@ fn a_socket_is_never_paired_with_another_instances_folder() {
     assert!(save(4430, spdk.socket()).success().contains("4430/config.json"));
     assert!(!sandbox.path(SAVED).exists());
 }
+
+#[test]
+fn what_spdk_has_beyond_a_restored_file_is_saved() {
+    let sandbox = Sandbox::enter();
+    let spdk = Spdk::running(&sandbox);
+    let old = sandbox.path("old.json");
+    spdk.create_bdev("old");
+    config(&sandbox, &spdk, &["save", "--file", old.to_str().unwrap()]).success();
+    spdk.call("bdev_null_delete", json!({"name": "old"}));
+    spdk.create_bdev("new");
+    config(&sandbox, &spdk, &["restore", "--force", "--file", old.to_str().unwrap()]).success();
+    assert_eq!((spdk.bdevs(), saved(&sandbox)), (vec!["new".into(), "old".into()], live(&spdk)));
+}

@@ -1,10 +1,12 @@
 //! A configuration that comes back.
 
 mod by_hand;
+mod ending;
 mod relay;
 mod restoring;
 mod saving;
 mod spdk_tools;
+mod volumes;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -13,6 +15,7 @@ use serde_json::{Value, json};
 use spdk_agent_tests::http::Request;
 use spdk_agent_tests::{Agent, Finished, Launch, Sandbox, Spdk, agent_binary, run, wait_for};
 
+use self::relay::Relay;
 use crate::rig::{create, creation};
 
 const NQN: &str = "nqn.2016-06.io.spdk:kept";
@@ -31,6 +34,15 @@ fn serving() -> (Sandbox, Spdk, Agent) {
     (sandbox, spdk, agent)
 }
 
+fn relayed() -> (Sandbox, Spdk, Relay, Agent) {
+    let sandbox = Sandbox::enter();
+    let spdk = Spdk::running(&sandbox);
+    let relay = Relay::new(&sandbox, &spdk, None);
+    let agent = persisting(&sandbox, &relay.socket).start();
+    wait_for("the first save", || (report(&agent)["saves"] == 1).then_some(()));
+    (sandbox, spdk, relay, agent)
+}
+
 fn call(agent: &Agent, method: &str, params: Value) -> Value {
     agent.send(&Request::call(method, params)).result()
 }
@@ -41,13 +53,20 @@ fn blank_disk(sandbox: &Sandbox) -> PathBuf {
     path
 }
 
-/// A volume on a file, exported on two ports, and the null bdev `plain`.
-fn export_a_volume(agent: &Agent) {
+/// A store on a file, with these volumes.
+fn make_volumes(agent: &Agent, names: &[&str]) {
     let disk = json!({"name": "disk", "filename": blank_disk(&agent.sandbox), "block_size": 4096});
     call(agent, "bdev_aio_create", disk);
     call(agent, "bdev_lvol_create_lvstore", json!({"bdev_name": "disk", "lvs_name": "store"}));
-    let volume = json!({"lvs_name": "store", "lvol_name": "data", "size_in_mib": 8});
-    call(agent, "bdev_lvol_create", volume);
+    for name in names {
+        let volume = json!({"lvs_name": "store", "lvol_name": name, "size_in_mib": 8});
+        call(agent, "bdev_lvol_create", volume);
+    }
+}
+
+/// A volume on a file, exported on two ports, and the null bdev `plain`.
+fn export_a_volume(agent: &Agent) {
+    make_volumes(agent, &["data"]);
     agent.send(&create("plain")).result();
     call(agent, "nvmf_create_transport", json!({"trtype": "tcp"}));
     call(agent, "nvmf_create_subsystem", json!({"nqn": NQN, "allow_any_host": true}));

@@ -12,6 +12,9 @@ use spdk_agent_tests::{Sandbox, Spdk, eventually};
 #[derive(Default)]
 struct State {
     stop_at: Option<&'static str>,
+    /// How many such calls pass first.
+    passes: usize,
+    swap: Option<(&'static str, &'static str)>,
     has_stopped: bool,
     is_dropped: bool,
 }
@@ -46,7 +49,17 @@ impl Relay {
     }
 
     pub fn stop_at(&self, method: &'static str) {
-        *self.state.lock().unwrap() = State { stop_at: Some(method), ..State::default() };
+        self.stop_after(0, method);
+    }
+
+    /// A call that is being held counts among the `passes`.
+    pub fn stop_after(&self, passes: usize, method: &'static str) {
+        *self.state.lock().unwrap() = State { stop_at: Some(method), passes, ..State::default() };
+    }
+
+    /// SPDK gets another method in the place of `method`.
+    pub fn swap(&self, method: &'static str, other: &'static str) {
+        self.state.lock().unwrap().swap = Some((method, other));
     }
 
     #[track_caller]
@@ -74,10 +87,15 @@ fn pass_requests(mut agent: UnixStream, mut spdk: UnixStream, state: &Mutex<Stat
         eventually("the relay goes on", || {
             let mut state = state.lock().unwrap();
             let stops = state.stop_at.is_some_and(|method| text.contains(method));
+            if stops && state.passes > 0 {
+                state.passes -= 1;
+                return true;
+            }
             state.has_stopped |= stops;
             !stops
         });
-        if spdk.write_all(&buffer[..length]).is_err() {
+        let swapped = state.lock().unwrap().swap.map(|(method, other)| text.replace(method, other));
+        if spdk.write_all(swapped.as_ref().map_or(&buffer[..length], String::as_bytes)).is_err() {
             break;
         }
     }

@@ -105,6 +105,8 @@ fn a_failed_restore_says_what_is_missing_and_overwrites_nothing_until_it_is_fini
     }
     let readiness = agent.ops.get("/readyz/4422");
     assert!(readiness.status == 503 && readiness.body.contains("5 missing"), "{readiness:?}");
+    assert!(readiness.body.contains("5 missing; see `spdk-agent status`"), "{readiness:?}");
+    assert!(!readiness.body.contains("disk"), "{readiness:?}");
     agent.await_state("up");
     assert_eq!(agent.send(&listing()).result()[0]["name"], "plain");
     let problem = agent.send(&create("new").explained()).problem();
@@ -200,4 +202,29 @@ fn start_up_options_come_back_only_into_an_spdk_that_waits() {
     config(&sandbox, &spdk, &["restore", "--force"]).success();
     agent.await_ready(RPC_PORT);
     assert_eq!((spdk.bdevs(), saved(&sandbox)), (vec!["a".into()], before));
+}
+
+#[test]
+fn a_file_replaces_a_damaged_one_even_if_spdk_lacks_nothing_of_it() {
+    let (sandbox, mut spdk, agent) = serving();
+    let good = sandbox.write("good.json", saved_text(&sandbox));
+    crash(&mut spdk, &agent);
+    sandbox.write(SAVED, "damaged");
+    spdk.start();
+    await_report(&agent, "restore_failed");
+    let said = config(&sandbox, &spdk, &["restore", "--file", good.to_str().unwrap()]).success();
+    assert_eq!((&*said, saved(&sandbox)), ("Nothing was missing.\n", live(&spdk)));
+    agent.await_ready(RPC_PORT);
+    assert_eq!(copy(&sandbox, "set-aside-1.json").unwrap(), "damaged");
+}
+
+#[test]
+fn a_damaged_file_does_not_bar_an_spdk_with_a_configuration_of_its_own() {
+    let (sandbox, spdk, _) = after_a_power_cut();
+    spdk.create_bdev("own");
+    sandbox.write(SAVED, "damaged");
+    let agent = persisting(&sandbox, spdk.socket()).start();
+    await_report(&agent, "left_alone");
+    agent.send(&create("more")).result();
+    assert_eq!(copy(&sandbox, "set-aside-1.json").unwrap(), "damaged");
 }

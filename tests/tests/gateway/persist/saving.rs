@@ -7,15 +7,7 @@ use spdk_agent_tests::{RPC_PORT, eventually};
 
 use super::relay::Relay;
 use super::*;
-
-fn relayed() -> (Sandbox, Spdk, Relay, Agent) {
-    let sandbox = Sandbox::enter();
-    let spdk = Spdk::running(&sandbox);
-    let relay = Relay::new(&sandbox, &spdk, None);
-    let agent = persisting(&sandbox, &relay.socket).start();
-    eventually("the first save", || report(&agent)["saves"] == 1);
-    (sandbox, spdk, relay, agent)
-}
+use crate::rig::{audit_log, audited};
 
 #[test]
 fn each_change_is_on_disk_before_its_reply_and_the_last_few_are_kept() {
@@ -147,4 +139,57 @@ fn only_an_instance_that_asks_for_it_persists() {
     let sidecar = sidecar.env("SPDK_AGENT_STATE_DIR", sandbox.path("state")).start();
     sidecar.send(&create("a")).result();
     assert!(report(&sidecar).is_null() && !sandbox.path(SAVED).exists());
+}
+
+#[test]
+fn a_batch_that_has_used_up_its_time_is_saved_and_keeps_its_replies() {
+    let (sandbox, _spdk, relay, agent) = relayed();
+    relay.stop_at("stuck");
+    let member = |id| json!({"id": id, "method": "bdev_null_create", "params": creation(id)});
+    let batch = Request::post(json!([member("prompt"), member("stuck")]).to_string());
+    let replies = agent.send(&batch.timeout(2).explained()).json();
+    relay.go_on();
+    assert_eq!(replies[0]["result"], "prompt", "{replies}");
+    assert_eq!(replies[1]["error"]["data"]["member"], 2, "{replies}");
+    assert!(saved_text(&sandbox).contains("prompt"));
+}
+
+#[test]
+fn the_copy_that_an_interrupted_save_left_joins_its_series() {
+    let (sandbox, spdk, agent) = serving();
+    drop(agent);
+    let beside = |name| sandbox.path(SAVED).with_file_name(name);
+    fs::write(beside(".outgoing"), "older").unwrap();
+    fs::write(beside(".outgoing-set-aside"), "only copy").unwrap();
+    // This one was cut short before the file was replaced.
+    fs::hard_link(sandbox.path(SAVED), beside(".outgoing-earlier")).unwrap();
+    let before = saved_text(&sandbox);
+    spdk.create_bdev("new");
+    config(&sandbox, &spdk, &["save"]).success();
+    let names = ["set-aside-1.json", "set-aside-2.json", "earlier-1.json", "earlier-2.json"];
+    let expected = [Some("only copy".into()), Some("older".into()), Some(before), None];
+    assert_eq!(names.map(|name| copy(&sandbox, name)), expected);
+}
+
+#[test]
+fn the_audit_trail_tells_of_each_change_that_is_not_saved() {
+    let sandbox = Sandbox::enter();
+    let spdk = Spdk::running(&sandbox);
+    let launch = persisting(&sandbox, spdk.socket());
+    let agent = launch.flag("--audit-log", audit_log(&sandbox)).start();
+    eventually("the first save", || report(&agent)["saves"] == 1);
+    fs::create_dir(sandbox.path(SAVED).with_file_name(".outgoing-earlier")).unwrap();
+    agent.send(&create("a").explained()).problem();
+    let member = |id| json!({"id": id, "method": "bdev_null_create", "params": creation(id)});
+    let batch = json!([member("a"), member("b")]);
+    agent.send(&Request::post(batch.to_string()).explained()).problem();
+    let lines = audited(&agent, 5).into_iter().map(|it| json!([it["objects"][0], it["outcome"]]));
+    let expected = json!([
+        ["a", "ok"],
+        ["a", "not_saved"],
+        ["a", "rpc_error"],
+        ["b", "ok"],
+        ["b", "not_saved"]
+    ]);
+    assert_eq!(Value::from_iter(lines), expected);
 }
