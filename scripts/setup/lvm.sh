@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# LVM and vdoformat for a guest, with their libraries. They are Debian 13's, since 12's LVM knows no dm-vdo.
+# LVM, vdoformat and XFS's tools for a guest, with their libraries. They are Debian 13's, since 12's LVM knows no dm-vdo.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
 # qemu.sh says why a guest cannot run here.
 [[ $(uname -m) == x86_64 ]] && grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release || exit 0
 
-packages=(lvm2 vdo)
+packages=(lvm2 vdo xfsprogs)
 folder=$TEST_TOOLS_DIR/lvm
 # Written last, so that an interrupted or outdated install is done again.
 stamp=$folder/packages
@@ -33,7 +33,7 @@ done
 rm -rf "$folder"
 mkdir -p "$folder"
 libraries=$scratch/root/usr/lib/x86_64-linux-gnu
-for program in sbin/lvm bin/vdoformat; do
+for program in sbin/lvm bin/vdoformat sbin/mkfs.xfs sbin/xfs_growfs; do
     cp "$scratch/root/usr/$program" "$folder"
     "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" --list "$folder/${program#*/}" |
         grep -o "$libraries/[^ ]*" | sort -u | xargs cp --target-directory "$folder"

@@ -1,5 +1,5 @@
 #!/usr/bin/bash
-# Runs LVM or vdoformat, by the name of its link. While /run/killed exists, it kills the agent after
+# Runs LVM or another tool, by the name of its link. While /run/killed exists, it kills the agent after
 # each change that is not listed there yet, and the first formatting together with its LVM.
 name=${0##*/}
 if [[ $name == vdoformat && $1 != --version && -f /run/killed && $(</run/killed) != *vdoformat* ]]; then

@@ -45,6 +45,7 @@ fn main() -> ExitCode {
                 stacks::it_comes_back_through_either_of_two_paths,
                 stacks::a_clone_comes_up_beside_its_source_whatever_step_is_killed,
                 stacks::an_unplugged_disks_leftovers_are_pruned_beside_a_mounted_neighbour,
+                stacks::a_mounted_xfs_catches_up_with_its_volume,
             ],
         )
         .finish()

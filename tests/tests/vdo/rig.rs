@@ -18,7 +18,7 @@ pub fn boot() -> Option<Guest> {
     let machine =
         Machine::new(Kernel::Linux6_12).memory_mib(3072).iommu(false).lifetime_minutes(30);
     let mut guest = machine.disk(Disk::new("A").size_mib(DISK_MIB)).spare_ports(1).boot()?;
-    guest.output("modprobe -a dm-mod ext4 crc32c_generic; mkdir /mnt/source /mnt/clone");
+    guest.output("modprobe -a dm-mod ext4 crc32c_generic xfs; mkdir /mnt/source /mnt/clone");
     Some(guest)
 }
 

@@ -111,23 +111,17 @@ pub fn a_path_that_holds_its_writes_hangs_no_command(guest: &mut Guest) {
 }
 
 pub fn it_grows_while_it_is_mounted(guest: &mut Guest) {
-    let size = |guest: &mut Guest| {
-        let blocks = guest.output(
-            "stat --file-system --format '%b * %S' /mnt/source | { read -r it; echo $((it)); }",
-        );
-        blocks.parse::<u64>().unwrap()
-    };
-    let (before, grow) = (size(guest), format!("grow --volume {SOURCE}"));
+    let (before, grow) = (file_system_size(guest), format!("grow --volume {SOURCE}"));
     map(guest, "reload", "sb-source", 7);
     assert_fails(
         vdo(guest, &grow),
         "has 1.00 GiB to spare, and the pool grows by at least 2.00 GiB",
     );
-    assert_eq!(size(guest), before);
+    assert_eq!(file_system_size(guest), before);
     map(guest, "reload", "sb-source", 8);
     assert_eq!(with_kills(guest, &grow, |_, _| ()), "pvresize lvextend lvextend");
     let grown = vdo(guest, &grow).success();
-    assert!((1 << 30..2 << 30).contains(&(size(guest) - before)), "{grown}");
+    assert!((1 << 30..2 << 30).contains(&(file_system_size(guest) - before)), "{grown}");
     assert_eq!(vdo(guest, &format!("grow {LAYER}")).success(), grown);
 
     // It promises no more than the pool has room for.
@@ -192,4 +186,22 @@ pub fn an_unplugged_disks_leftovers_are_pruned_beside_a_mounted_neighbour(guest:
         guest.output(&format!("cat /sys/block/dm-*/dm/name {DEVICES_FILE}; ls /dev /dev/mapper"));
     assert!(!left.contains("bbbb") && !left.contains(&disk) && left.contains("/dev/sdz"), "{left}");
     assert_data(guest, "/mnt/source");
+}
+
+pub fn a_mounted_xfs_catches_up_with_its_volume(guest: &mut Guest) {
+    guest.output(&format!(
+        "umount /mnt/source; mkfs=/opt/bin/mkfs.xfs; ln -s /opt/lvm/wrapper $mkfs
+         $mkfs -q -f -K -d size=320m {0}; mount -t xfs {0} /mnt/source",
+        path(SOURCE)
+    ));
+    let grow = format!("grow --volume {SOURCE}");
+    assert_fails(vdo(guest, &grow), "but not its XFS (package xfsprogs)");
+    guest.output("ln -s /opt/lvm/wrapper /opt/bin/xfs_growfs");
+    vdo(guest, &grow).success();
+    assert!(file_system_size(guest) > 3 << 30);
+}
+
+fn file_system_size(guest: &mut Guest) -> u64 {
+    let shown = guest.output("stat --file-system --format '%b %S' /mnt/source");
+    shown.split(' ').map(|number| number.parse::<u64>().unwrap()).product()
 }
