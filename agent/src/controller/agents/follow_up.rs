@@ -135,7 +135,11 @@ impl FollowUp {
                 context.leadership.rescan_interval
             }
             Err(failure) if failure.code == Failure::CONFLICT => self.retry.failed(&what, failure),
-            Err(failure) if failure.is_overload() => Duration::ZERO,
+            // The pause is over, but the log has yet to say whom it concerns.
+            Err(failure) if failure.is_overload() => {
+                self.retry.failed(&what, failure);
+                Duration::ZERO
+            }
             // No news of the agent cuts this short: it says nothing of our rights.
             Err(failure) => {
                 sleep(self.retry.failed(&what, failure)).await;
