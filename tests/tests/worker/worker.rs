@@ -1,5 +1,6 @@
 //! The guest, and the cluster that it is the only Node of. The cluster runs outside, unemulated.
 
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
@@ -18,6 +19,7 @@ pub const NODE: &str = "worker-1";
 pub const PATIENCE: Duration = Duration::from_secs(600);
 /// Emulation then keeps more of what it has translated, and clears less memory.
 const FOR_SPEED: &str = "norandmaps init_on_alloc=0 nowatchdog";
+const SERIALS: [&str; 4] = ["A", "B", "MOUNTED", "WRITTEN"];
 
 /// The PCI addresses of the guest's drives.
 pub struct Drives {
@@ -37,6 +39,25 @@ pub struct Worker {
 
 impl Worker {
     pub fn boot() -> Option<Self> {
+        // On a busy machine this guest now and then freezes in its first seconds; the cause is unknown.
+        let (mut guest, controllers, cluster) =
+            catch_unwind(Self::power_on).unwrap_or_else(|_| {
+                eprintln!("WARNING: the guest did not come up, so it is booted ONCE MORE");
+                Self::power_on()
+            })?;
+        network::join(&mut guest);
+        start_services(&mut guest);
+        use_two_drives(&mut guest);
+
+        let [a, b, mounted, written] = SERIALS.map(|serial| guest.pci_address(serial));
+        let drives = Drives { free: [a, b], mounted, written };
+        let mut worker = Self { guest, drives, _controllers: controllers, cluster };
+        worker.enrol();
+        Some(worker)
+    }
+
+    /// Nothing of the product runs yet.
+    fn power_on() -> Option<(Guest, [Process; 2], Cluster)> {
         let sandbox = Machine::can_boot().then(Sandbox::enter)?;
         let image = Image::get(&sandbox)?;
         let cluster = Cluster::bare(&sandbox);
@@ -46,18 +67,9 @@ impl Worker {
         let machine = Machine::new(Kernel::Linux6_12).cpus(6).memory_mib(8 << 10).systemd();
         let machine = machine.root_disk(root_disk::build(&cluster, image)).tap(network::TAP);
         let machine = machine.own_clock().lifetime_minutes(90).kernel_argument(FOR_SPEED);
-        let serials = ["A", "B", "MOUNTED", "WRITTEN"];
-        let mut guest =
-            serials.map(Disk::new).into_iter().fold(machine, Machine::disk).boot_in(&sandbox);
-        network::join(&mut guest);
-        start_services(&mut guest);
-        use_two_drives(&mut guest);
-
-        let [a, b, mounted, written] = serials.map(|serial| guest.pci_address(serial));
-        let drives = Drives { free: [a, b], mounted, written };
-        let mut worker = Self { guest, drives, _controllers: controllers, cluster };
-        worker.enrol();
-        Some(worker)
+        let guest =
+            SERIALS.map(Disk::new).into_iter().fold(machine, Machine::disk).boot_in(&sandbox);
+        Some((guest, controllers, cluster))
     }
 
     fn enrol(&mut self) {
