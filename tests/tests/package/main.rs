@@ -102,7 +102,13 @@ fn the_shipped_settings_work_as_they_are_and_with_every_example() {
         line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line).to_owned()
             + "\n"
     };
-    for (text, instances) in [(shipped.clone(), 0), (shipped.lines().map(uncomment).collect(), 1)] {
+    // A hash that worked as shipped would be a password that everyone knows.
+    let sandbox = Sandbox::enter();
+    let mut shell = sandbox.command("sh");
+    let hash = run(shell.args(["-c", r#"echo secret | "$0" hash-password"#]).arg(agent_binary()));
+    let examples = String::from_iter(shipped.lines().map(uncomment))
+        .replace("what `spdk-agent hash-password` prints", hash.success().trim());
+    for (text, instances) in [(shipped, 0), (examples, 1)] {
         let sandbox = Sandbox::enter();
         let agent =
             Launch::daemon(&sandbox).flag("--config", sandbox.write("config.toml", text)).spawn();
