@@ -66,10 +66,10 @@ impl Cleanup {
         let Some(name) = node else { return Ok(()) };
         let worker = Worker { name, connection };
         let (name, namespace) = (&worker.name, &worker.connection.namespace);
-        let find = async || {
-            cleanup::find(&worker, self.labels).await.context("cannot see what is published")
+        let find = async |warn: fn(&str)| {
+            cleanup::find(&worker, self.labels, warn).await.context("cannot see what is published")
         };
-        let Some(published) = find().await? else {
+        let Some(published) = find(|it| eprintln!("warning: {it}")).await? else {
             return print(format!("there is no Node {name}, and nothing of it in {namespace}"));
         };
         if published.is_empty() {
@@ -88,7 +88,7 @@ impl Cleanup {
             print(format!("removed {item}"))?;
         }
         tokio::time::sleep(REPAIR_TIME).await;
-        let left = Vec::from_iter(find().await?.iter().flatten().map(ToString::to_string));
+        let left = Vec::from_iter(find(|_| ()).await?.iter().flatten().map(ToString::to_string));
         ensure!(
             left.is_empty(),
             "still there: {}. Stop the agent on {name} first",

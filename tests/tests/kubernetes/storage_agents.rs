@@ -1,6 +1,6 @@
 //! The agent's part of its StorageAgent.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use spdk_agent_tests::cluster::{AGENT_ACCOUNT, Cluster, Worker};
 use spdk_agent_tests::fake_host::FakeHost;
 use spdk_agent_tests::{agent_binary, eventually, run};
@@ -116,14 +116,16 @@ fn assert_works_without(cluster: &Cluster, worker: &Worker) {
     let watches = agent.metrics().values("spdk_agent_kubernetes_watch_up", &[]);
     assert_eq!(watches, [1.0; 6]);
     drop(agent);
-    assert_eq!(cleanup(cluster, worker), (Some(0), None));
+    assert!(!clean_up(cluster, worker).contains("stays until"));
 }
 
-/// Its exit code, and the Lease that is left.
-fn cleanup(cluster: &Cluster, worker: &Worker) -> (Option<i32>, Option<Value>) {
+/// It must succeed and remove the Lease. Returns its warnings.
+fn clean_up(cluster: &Cluster, worker: &Worker) -> String {
     let mut command = cluster.sandbox.command(agent_binary());
     command.args(["cleanup", "--node-name", &worker.name, "--kubeconfig"]).arg(&worker.kubeconfig);
-    (run(&mut command).code, cluster.admin.get(&worker.lease_path()))
+    let finished = run(&mut command);
+    assert_eq!((finished.code, cluster.admin.get(&worker.lease_path())), (Some(0), None));
+    finished.stderr
 }
 
 pub fn a_missing_crd_or_right_is_no_error(cluster: &Cluster) {
@@ -141,8 +143,9 @@ pub fn a_missing_crd_or_right_is_no_error(cluster: &Cluster) {
     let agent = late.launch().spawn();
     eventually("it says so", || agent.process.log().contains("working without storageagents"));
     apply("crds.yaml");
-    // There may be one now, and it cannot be seen.
-    eventually("cleanup refuses", || cleanup(cluster, &neither).0 == Some(1));
+    // There may be one now, and it cannot be seen. An earlier release's rights must still do.
+    let warning = "any StorageAgent neither stays until its Node is deleted";
+    eventually("cleanup warns", || clean_up(cluster, &neither).contains(warning));
     apply("rbac.yaml");
     await_report(cluster, &late, |it| it["version"] == VERSION);
 }

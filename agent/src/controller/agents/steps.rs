@@ -143,7 +143,8 @@ async fn declare_unreachable(
 /// Deletes the slices, the StorageAgent and then the Lease, which until then reminds us of the rest.
 async fn retire(leadership: &Leadership<'_>, node: &Node) -> Result<(), Failure> {
     let worker = Worker { name: node.name_any(), connection: leadership.connection.clone() };
-    let mut records = cleanup::find(&worker, false).await?.unwrap_or_default();
+    let mut records =
+        cleanup::find(&worker, false, |it| tracing::warn!("{it}")).await?.unwrap_or_default();
     records.retain(Published::is_object);
     records.sort_by_key(|it| matches!(it, Published::Lease { .. }));
     for record in records {

@@ -41,10 +41,14 @@ impl fmt::Display for Published {
 }
 
 /// All that is ours, or `None` if there is neither that nor such a Node. An admin's labels are not ours.
-pub async fn find(worker: &Worker, with_labels: bool) -> Result<Option<Vec<Published>>, Failure> {
+pub async fn find(
+    worker: &Worker,
+    with_labels: bool,
+    warn: fn(&str),
+) -> Result<Option<Vec<Published>>, Failure> {
     let Worker { name, connection } = worker;
     let mut found = find_slices(worker).await?;
-    found.extend(find_storage_agent(worker).await?);
+    found.extend(find_storage_agent(worker, warn).await?);
     let lease = send(connection.namespaced::<Lease>().get_opt(names::lease_name(name))).await?;
     let node = send(connection.all::<Node>().get_opt(name)).await?;
 
@@ -81,13 +85,13 @@ async fn find_slices(worker: &Worker) -> Result<Vec<Published>, Failure> {
     }
 }
 
-async fn find_storage_agent(worker: &Worker) -> Result<Option<Published>, Failure> {
+async fn find_storage_agent(worker: &Worker, warn: fn(&str)) -> Result<Option<Published>, Failure> {
     let Worker { name, connection } = worker;
     let read = send(connection.namespaced::<StorageAgent>().get_metadata_opt(name)).await;
     let found = match if_defined::<StorageAgent, _>(&connection.client, read).await {
         // With an earlier release's rights. The DNS record must go all the same.
         Err(failure) if failure.code == Failure::FORBIDDEN => {
-            tracing::warn!("any StorageAgent {name} stays until its Node is deleted: {failure}");
+            warn(&format!("any StorageAgent {name} stays until its Node is deleted: {failure}"));
             None
         }
         found => found?.flatten(),
