@@ -34,7 +34,7 @@ const GROUPS: &[(&str, Floors)] = &[
             &["logging"],
             &["http"],
             &["tls"],
-            &["folders", "names"],
+            &["folders", "formats", "names"],
             &["files", "generated", "health", "keyed_locks", "program", "settings", "sys", "tasks"],
         ],
     ),

@@ -11,7 +11,7 @@ use crate::base::folders::HostSettings;
 use crate::base::http::Ports;
 use crate::base::settings::hosted::HOST_VIEW;
 use crate::base::settings::{Port, Setting, Settings, Sources};
-use crate::base::tasks;
+use crate::base::{formats, tasks};
 use crate::daemon::{self, ChangeLock, DaemonSettings, Rendezvous};
 use crate::host::capabilities::{self, CapabilitySettings};
 use crate::host::{slots, vdo};
@@ -82,6 +82,10 @@ impl Settings for RunSettings {
 
 impl RunSettings {
     pub async fn execute(self) -> anyhow::Result<()> {
+        // Before the handover, so that the newer agent goes on serving.
+        if !self.probe_only {
+            formats::require_known(&self.host.state_dir)?;
+        }
         // Through the view, the run folder is not there yet. No pod of that DaemonSet hands over.
         let is_borrowed = self.host.is_borrowed();
         let rendezvous =

@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod files;
 pub mod folders;
+pub mod formats;
 #[cfg(test)]
 pub mod generated;
 pub mod health;

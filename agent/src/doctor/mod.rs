@@ -89,6 +89,7 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     findings.extend(vdo::examine_host(&settings.host.host, settings.node_name.is_some()));
     findings.extend(serving::examine(settings).await);
     if !settings.probe_only {
+        findings.extend(records::examine_formats(&settings.host.state_dir));
         findings.extend(records::examine(&settings.host.state_dir));
         findings.extend(records::examine_owners(&settings.host.state_dir));
     }

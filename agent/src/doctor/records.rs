@@ -4,10 +4,16 @@ use std::path::Path;
 
 use super::finding::{Check, Finding};
 use crate::base::folders::shell_word;
+use crate::base::formats;
 use crate::instances::UnreadableRecord;
 use crate::lifecycle::{owner_file, unreadable_records};
 
 const RECORDS: Check = Check("records");
+
+pub(super) fn examine_formats(state_dir: &Path) -> impl Iterator<Item = Finding> {
+    let fix = "use the release that wrote it: this one will not start";
+    formats::later_files(state_dir).into_iter().map(move |it| RECORDS.failure(it.to_string(), fix))
+}
 
 pub(super) fn examine_owners(state_dir: &Path) -> Option<Finding> {
     let file = owner_file(state_dir);

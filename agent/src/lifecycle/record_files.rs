@@ -10,10 +10,10 @@ use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Stage, StoredInstance};
-use crate::base::files;
+use crate::base::{files, formats};
 use crate::instances::UnreadableRecord;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = formats::INSTANCE.version;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {

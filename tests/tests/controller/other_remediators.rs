@@ -12,10 +12,12 @@ pub fn their_claims_are_never_marked_unmarked_or_deleted(cluster: &Cluster) {
     let claim = |name| {
         host.claim(APPS, name, json!({"local": {"path": "/data"}}), HOSTNAME).with_pod("theirs")
     };
-    let [ours, marked, signed, taken] = ["ours", "marked", "signed", "taken"].map(claim);
+    let [ours, marked, signed, taken, later] =
+        ["ours", "marked", "signed", "taken", "later"].map(claim);
+    later.annotate(json!({STUCK: "theirs", CONSENT: "true", RECORD: r#"{"version":2}"#}));
     marked.annotate(json!({STUCK: "theirs", CONSENT: "true", REMEDIATOR: "paused"}));
     signed.annotate(json!({REMEDIATOR: "paused"}));
-    let before = [&marked, &signed].map(Claim::annotations);
+    let before = [&marked, &signed, &later].map(Claim::annotations);
 
     let controller = Controller::acting(cluster, &[]);
     host.die();
@@ -26,12 +28,13 @@ pub fn their_claims_are_never_marked_unmarked_or_deleted(cluster: &Cluster) {
     ours.consent();
     ours.await_gone();
     let assert_untouched = || {
-        assert_eq!([&marked, &signed].map(Claim::annotations), before);
+        assert_eq!([&marked, &signed, &later].map(Claim::annotations), before);
         assert_eq!(taken.annotations(), taken_before);
-        [&marked, &signed, &taken].into_iter().for_each(Claim::assert_intact);
+        [&marked, &signed, &taken, &later].into_iter().for_each(Claim::assert_intact);
     };
     assert_untouched();
     assert!(marked.await_event("OtherRemediator").contains(REMEDIATOR));
+    assert!(later.await_event("OtherRemediator").contains("stuck-record in version 2"));
 
     // The witness comes last in a scan, so its mark goes after theirs would have.
     let witness = claim("witness");

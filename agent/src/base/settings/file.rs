@@ -65,9 +65,11 @@ impl Section {
             let distance = |candidate: &&String| strsim::levenshtein(&normalise(key), candidate);
             let nearest =
                 known.iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 3);
-            let hint =
-                nearest.map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
-            format!("{}: unknown key {key}{hint}", self.name)
+            let hint = match nearest {
+                Some(nearest) => format!("did you mean {nearest}?"),
+                None => format!("is it for a later release than {}?", env!("CARGO_PKG_VERSION")),
+            };
+            format!("{}: unknown key {key}; {hint}", self.name)
         };
         self.table.keys().filter(|key| !known.contains(&normalise(key))).map(complaint).collect()
     }

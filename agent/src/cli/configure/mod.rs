@@ -12,6 +12,7 @@ use self::settings::{ConfigureFlags, ConfigureSettings};
 use super::output::{print, print_json, table};
 use super::slots::slot_table;
 use crate::base::folders::HostSettings;
+use crate::base::formats;
 use crate::base::settings::{Setting, Settings, hosted};
 use crate::doctor;
 use crate::host::slots::configure::{Activity, Console, Run, Step, Task, of_sockets};
@@ -90,6 +91,7 @@ async fn with_run<T: Send + 'static>(
     json: bool,
     work: fn(&Run<'_>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
+    formats::require_known(&request.settings.state_dir)?;
     let console = Terminal { json, yes, bar: ProgressBar::no_length() };
     // Beside a running agent, the view is that agent's to make.
     let must_borrow = request.settings.is_borrowed() && !hosted::is_its_container();

@@ -9,6 +9,7 @@ use anyhow::ensure;
 use super::BadUsage;
 use super::output::{print, print_json};
 use crate::base::folders::HostSettings;
+use crate::base::formats;
 use crate::base::settings::{Flags, Setting, Settings};
 use operations::Operation;
 use report::Inventory;
@@ -37,6 +38,7 @@ impl Devices {
         let settings = settings.resolve(&crate::cli::all_settings())?;
         if let Some(operation) = operation {
             ensure!(!json, BadUsage("--json is for the report, and takes no command".into()));
+            formats::require_known(&settings.state_dir)?;
             return tokio::task::spawn_blocking(move || operation.execute(&settings)).await?;
         }
         let report = tokio::task::spawn_blocking(move || Inventory::read(&settings)).await??;

@@ -7,7 +7,8 @@ use kube::api::{ListParams, Patch};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::record::{Mark, Record};
+use super::record::{FORMAT_VERSION, Mark, Record};
+use crate::base::formats::version_of;
 use crate::base::settings::{Setting, Settings, Sources};
 use crate::controller::keys::Key;
 use crate::k8s::client::names::DnsLabel;
@@ -202,6 +203,10 @@ pub fn signer(claim: &PersistentVolumeClaim) -> Option<String> {
 
 /// How the claim tells that it belongs to another remediator than the resource `own`.
 pub fn other_remediator(claim: &PersistentVolumeClaim, own: Option<&str>) -> Option<String> {
+    let version = annotation(claim, RECORD_ANNOTATION).and_then(|it| version_of(it.as_bytes()));
+    if let Some(version) = version.filter(|version| *version > FORMAT_VERSION.into()) {
+        return Some(format!("a newer controller wrote {RECORD_ANNOTATION} in version {version}"));
+    }
     let signatures = (claim.annotations().iter())
         .filter(|(key, _)| key.rsplit('/').next() == Some(REMEDIATOR_UID))
         .map(|(key, uid)| (key.as_str(), uid.clone()));

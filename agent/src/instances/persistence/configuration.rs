@@ -10,8 +10,9 @@ use serde_json::json;
 use super::entry::Entry;
 use super::session::{Session, decode, is_unknown_method};
 use super::volumes::{Volume, VolumeListing};
+use crate::base::formats;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = formats::SAVED_CONFIGURATION.version;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Configuration {

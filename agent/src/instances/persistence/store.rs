@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::configuration::Configuration;
 use super::session::Process;
-use crate::base::files;
+use crate::base::{files, formats};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = formats::SAVED_SPDK.version;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// Of each of the two series.
 const COPIES: usize = 5;

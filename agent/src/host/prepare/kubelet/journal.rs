@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Heartbeat;
-use crate::base::files;
+use crate::base::{files, formats};
 
 const FILE_NAME: &str = "kubelet-change.json";
-const VERSION: u64 = 1;
+const VERSION: u64 = formats::KUBELET_CHANGE.version as u64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Journal {
@@ -68,7 +68,8 @@ impl Journal {
 
     fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let stored: Value = serde_json::from_slice(bytes)?;
-        ensure!(stored["version"] == VERSION, "its version is not {VERSION}");
+        let version = &stored["version"];
+        ensure!(*version == VERSION, "it has version {version}, and this agent knows {VERSION}");
         Ok(serde_json::from_value(stored)?)
     }
 

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Holding, Owners, Taking};
-use crate::base::files;
+use crate::base::{files, formats};
 use crate::host::slots::store::{Snapshot, Store, json};
 
 const NAME: &str = "slot_owners";
 const LOCK: &str = ".slot_owners.lock";
-const VERSION: u64 = 1;
+const VERSION: u64 = formats::SLOT_OWNERS.version as u64;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Content {

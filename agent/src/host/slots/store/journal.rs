@@ -12,9 +12,9 @@ use serde_json::Value;
 use sha1::{Digest, Sha1};
 
 use super::{JOURNAL, NAMES, ReadError, TWIN};
-use crate::base::files;
+use crate::base::{files, formats};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = formats::CONFIG_JOURNAL.version as u64;
 
 /// The content of those of the store's files that exist, by name.
 pub type Contents = BTreeMap<&'static str, Vec<u8>>;
