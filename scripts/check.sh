@@ -7,7 +7,7 @@ source "$(dirname "$0")/lib.sh"
 needs_tools=(
     '[cluster]' '[guest' cluster:: guest:: kernels::
     install:: rendering:: stand_ins:: variants::
-    oracle:: real_clients::sbctl promtool_tests spdk_tools::
+    oracle:: rollback::the_release real_clients::sbctl promtool_tests spdk_tools::
     every_eligible_whole_disk_is_taken
     nothing_changes_while_this_node_has_an_spdk_pod
     twenty_handovers_under_load_fail_no_call_and_run_none_twice

@@ -62,7 +62,7 @@ enum Command {
     Probe(probe::Probe),
     /// List the drives, and whether the host uses them
     Devices(devices::Devices),
-    /// Show the configured slots, and whether the host still fits them
+    /// Show the slots and whether the host still fits them, or change their drives
     Slots(slots::Slots),
     /// Build, watch and clean up compressed volumes, on a host that uses them
     Vdo(vdo::Vdo),

@@ -95,13 +95,14 @@ fn a_missing_replaced_or_moved_drive() {
             let patient = Patient::with_two_drives(flags);
             patient.drive.unplug();
             newcomer.inspect(|(bus, serial)| patient.plug(*bus, serial));
-            let fix = patient.advice(symptom, "`");
+            let fix = patient.advice(symptom, "`spdk-agent slots ");
             assert!(!(symptom.contains("now at") && fix.contains("remove")), "{fix}");
             if is_lblk && newcomer.is_none() {
                 assert!(fix.contains("plug in another"), "{fix}");
                 continue;
             }
-            patient.follow(symptom);
+            patient.paste(&fix.replace("NEW", "S9"));
+            patient.assert_well();
             let report = run(patient.command("slots").arg("--json")).json();
             let drives = report["drives"].as_array().unwrap().iter();
             let mut found = Vec::from_iter(drives.map(|it| it["serial"].as_str().unwrap()));
@@ -117,7 +118,7 @@ fn a_slots_last_drive_and_a_config_without_a_record() {
     patient.drive.unplug();
     let fix = patient.advice("is missing", "plug in another on socket 0");
     patient.plug(0x42, "S1");
-    patient.paste(&fix);
+    patient.paste(&fix.replace("NEW", "S1"));
     patient.assert_well();
 
     let patient = Patient::with_two_drives("");
@@ -136,7 +137,7 @@ fn a_drive_that_is_dead_unfit_doubled_or_used_by_the_host() {
         patient.host.write(file, bad);
         patient.follow(symptom);
         patient.host.write(file, good);
-        patient.configure("--replan");
+        run(patient.command("slots").args(["add-drive", "0", "S0"])).success();
     }
     let mounts = patient.host.read("/proc/1/mountinfo");
     patient.host.append("/proc/1/mountinfo", "30 1 259:0 / /data rw - ext4 /dev/nvme0n1 rw");

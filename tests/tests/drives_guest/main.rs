@@ -6,6 +6,7 @@
 mod binding;
 mod configure;
 mod content;
+mod replacement;
 mod routes;
 mod users;
 
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
             scenarios![
                 configure::slots_are_planned_and_kept_once_spdk_has_the_drives,
                 configure::hot_plug_is_seen,
+                replacement::a_drive_is_pulled_and_replaced_while_the_other_slot_serves,
             ],
         )
         .in_sequence(

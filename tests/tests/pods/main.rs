@@ -41,6 +41,7 @@ fn main() -> ExitCode {
                 handover::an_agent_that_resumes_serves_what_its_successor_left,
                 upgrade::the_release_hands_over_to_this_build_and_back_without_a_lost_call,
                 upgrade::this_build_opens_what_the_release_stored,
+                upgrade::a_node_restarts_with_a_replaced_drive_also_after_a_rollback,
                 owners::a_slot_is_its_clusters_until_that_leaves_or_is_released,
                 owners::an_edit_counts_once_the_owners_start_bears_it_out,
                 owners::no_plan_and_no_command_takes_an_owned_slot,

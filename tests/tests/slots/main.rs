@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod amending;
 mod choosing;
 mod condition;
 mod cores;
@@ -14,5 +15,6 @@ mod owners;
 mod planning;
 mod replanning;
 mod reruns;
+mod rollback;
 mod upgrade;
 mod worker;

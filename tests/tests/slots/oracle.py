@@ -43,11 +43,22 @@ def judge(case):
     return {"config": config, "ours_is_valid": bool(valid)}
 
 
+def parse(words):
+    """Reads a command line as sbctl does, and runs nothing."""
+    sys.modules["fdb"] = mock.MagicMock()
+    from simplyblock_cli.cli import CLIWrapper
+
+    sys.argv = ["sbctl", *words]
+    return vars(CLIWrapper().parser.parse_args())
+
+
 logging.disable()
 command, path = sys.argv[1:]
 content = json.loads(Path(path).read_text())
 if command == "plan":
     json.dump([judge(case) for case in content], sys.stdout)
+elif command == "parse":
+    json.dump([parse(words) for words in content], sys.stdout, default=str)
 else:
     json.dump(
         [utils.validate_node_config(node) for node in content["nodes"]], sys.stdout

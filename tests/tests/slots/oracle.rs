@@ -21,6 +21,31 @@ pub fn assert_sbctl_accepts(worker: &Worker) {
 }
 
 #[test]
+fn sbctl_parses_every_command_that_a_change_of_drives_leaves_to_do() {
+    let (mut commands, mut last) = (Vec::new(), None);
+    for mode in ["", "--lblk"] {
+        let worker = Worker::bare();
+        let drives = [1, 2].map(|number| worker.drive(number));
+        worker.configure(&format!("--max-lvol 10 {mode}")).success();
+        drives[1].0.unplug();
+        worker.drive(3);
+        let output = worker.slots("replace-drive S2 S3").success();
+        assert_sbctl_accepts(&worker);
+        let lines = output.lines().filter_map(|it| it.strip_prefix("  sbctl ")?.split('#').next());
+        commands.extend(lines.map(|line| Value::from_iter(line.split_whitespace())));
+        last = Some(worker);
+    }
+    let worker = last.expect("a worker");
+    let parsed = ask(&worker, "parse", &worker.sandbox.write("lines", json!(commands).to_string()));
+    let verbs = Vec::from_iter(parsed.iter().map(|it| it["storage-node"].as_str().unwrap()));
+    let failing = "list list-devices remove-device set-failed-device";
+    let expected =
+        format!("{failing} shutdown restart list-devices add-device {failing} remove add-node");
+    assert_eq!(verbs.join(" "), expected);
+    assert_eq!(parsed[5]["ssd_pcie"], json!(["0000:03:00.0"]));
+}
+
+#[test]
 fn every_field_is_as_sbctl_plans_it() {
     let mut worker = Worker::bare();
     let mut cases = Vec::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -54,7 +54,11 @@ impl Worker {
 
     /// The agent with `arguments`, which are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.sandbox.command(agent_binary());
+        self.command_of(&agent_binary(), arguments)
+    }
+
+    pub fn command_of(&self, program: &Path, arguments: &str) -> Command {
+        let mut command = self.sandbox.command(program);
         command.args(arguments.split_whitespace()).arg("--host-root").arg(self.host.root());
         command.args(["--state-dir", "state", "--run-dir", "run"]);
         command

@@ -1,5 +1,7 @@
 //! Slots: the planned shares of this worker, and the config file that holds them.
 
+pub mod amend;
+mod amendments;
 mod config;
 pub mod configure;
 pub mod cpus;

@@ -1,15 +1,16 @@
 //! What a person can do about a config that the host no longer fits.
 
 use super::config::Socket;
-use crate::base::folders::HostSettings;
+use crate::base::folders::{HostSettings, shell_word};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A text is the drive, as its slot lists it.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Remedy {
     FollowDrive,
-    AcceptReplacement,
-    GoWithoutDrive,
+    AcceptReplacement(String),
+    GoWithoutDrive(String),
     /// The slot on this socket would be left with too few drives.
-    AddDrive(Socket),
+    AddDrive(String, Socket),
     DetachNamesake,
     EndHostsUse,
     Replan,
@@ -20,20 +21,26 @@ pub enum Remedy {
 }
 
 impl Remedy {
-    pub fn advice(self, settings: &HostSettings) -> String {
+    pub fn advice(&self, settings: &HostSettings) -> String {
         let run = |flag| format!("run `{}` while no SPDK runs", settings.command(flag));
         let (replan, upgrade) = (run("configure --replan"), run("configure --upgrade"));
+        let slots = |verb: &str| format!("run `{}`", settings.command(&format!("slots {verb}")));
         match self {
-            Self::FollowDrive => format!("{replan}: the drive stays in its slot, at its new address"),
-            Self::AcceptReplacement => {
-                format!("put the old drive back, or {replan} to give the new one its place")
+            Self::FollowDrive => {
+                format!("{}: the drive stays in its slot, at its new address", slots("follow-moves"))
             }
-            Self::GoWithoutDrive => format!(
-                "put the drive back; or remove it in the control plane, and {replan} to go on without it"
+            Self::AcceptReplacement(id) => format!(
+                "put the old drive back, or {} to give the new one its place",
+                slots(&format!("replace-drive {0} {0}", shell_word(id)))
             ),
-            Self::AddDrive(socket) => format!(
+            Self::GoWithoutDrive(id) => format!(
+                "put the drive back, or {} to go on without it; slots replace-drive takes another in its place",
+                slots(&format!("remove-drive {}", shell_word(id)))
+            ),
+            Self::AddDrive(id, socket) => format!(
                 "its slot cannot do without it: put the drive back, or plug in another on socket \
-                 {socket} that the settings admit, and {replan}"
+                 {socket}, and {} with its serial for NEW",
+                slots(&format!("replace-drive {} NEW", shell_word(id)))
             ),
             Self::DetachNamesake => "detach the other device that has its serial".into(),
             Self::EndHostsUse => {

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::amendments::Amendments;
 use super::config::{Config, Socket};
+use crate::base::formats;
 
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = formats::CONFIG_RECORD.version as u64;
 /// The owner of a config for which none was named.
 pub const DEFAULT_OWNER: &str = "default";
 const DEFAULT_JM_PERCENT: u64 = 3;
@@ -22,6 +24,8 @@ pub struct ConfigStamp {
     /// The drives of each slot, if there are several, for the day that the config is lost.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Amendments::is_empty")]
+    pub amendments: Amendments,
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
 }
@@ -80,7 +84,8 @@ pub struct SizeRange {
 impl ConfigStamp {
     pub fn new(owner: &str, inputs: &Inputs, drives: BTreeMap<String, RecordedDrive>) -> Self {
         let (owner, inputs) = (owner.to_owned(), inputs.clone());
-        Self { version: VERSION, owner, inputs, drives, slots: Vec::new(), unknown: Map::new() }
+        let (slots, amendments, unknown) = Default::default();
+        Self { version: VERSION, owner, inputs, drives, slots, amendments, unknown }
     }
 
     /// Notes which slot of `config` has which drive.

@@ -161,13 +161,15 @@ impl Survey {
                 DriveState::Replaced => "DriveReplaced",
             };
             let slot = &stored.config.slots[drive.slot];
-            let remaining = drives
-                .iter()
-                .filter(|it| it.slot == drive.slot && it.remedy != Remedy::GoWithoutDrive);
+            let remaining = drives.iter().filter(|it| {
+                it.slot == drive.slot && !matches!(it.remedy, Remedy::GoWithoutDrive(_))
+            });
             let least = if slot.ssd_pcis.is_empty() { MIN_BLOCK_DEVICES } else { 1 };
-            let remedy = match drive.remedy {
-                Remedy::GoWithoutDrive if remaining.count() < least => {
-                    Remedy::AddDrive(slot.socket)
+            let remedy = match drive.remedy.clone() {
+                // The commands that change one drive need the record.
+                Remedy::GoWithoutDrive(_) if stored.record.is_none() => Remedy::Replan,
+                Remedy::GoWithoutDrive(id) if remaining.count() < least => {
+                    Remedy::AddDrive(id, slot.socket)
                 }
                 remedy => remedy,
             };
@@ -211,8 +213,10 @@ impl Survey {
         let remedy = match state {
             DriveState::Present => Remedy::EndHostsUse,
             _ if moved.is_some() => Remedy::FollowDrive,
-            DriveState::Replaced if found.is_some_and(is_newcomer) => Remedy::AcceptReplacement,
-            _ => Remedy::GoWithoutDrive,
+            DriveState::Replaced if found.is_some_and(is_newcomer) => {
+                Remedy::AcceptReplacement(address.to_owned())
+            }
+            _ => Remedy::GoWithoutDrive(address.to_owned()),
         };
         let problem = what.map(|what| {
             let known_as = serial.as_ref().map(|serial| format!(" ({serial})")).unwrap_or_default();
@@ -239,7 +243,9 @@ impl Survey {
             (None, Some(ambiguity)) => {
                 (Some(format!("cannot be identified: {ambiguity}")), Remedy::DetachNamesake)
             }
-            (None, None) => (Some("is missing".into()), Remedy::GoWithoutDrive),
+            (None, None) => {
+                (Some("is missing".into()), Remedy::GoWithoutDrive(entry.serial.clone()))
+            }
         };
         let BlockEntry { serial, name, .. } = entry;
         DriveReport {

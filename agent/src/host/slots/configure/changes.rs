@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::host::slots::config::Config;
+use crate::host::slots::owners::KnownDrive;
 use crate::host::slots::placements::{Placements, SlotPlacement};
 use crate::host::slots::select::{Chosen, Selection};
 use crate::host::slots::stamp::Inputs;
@@ -82,8 +83,5 @@ impl Selection {
 }
 
 fn label(placement: &SlotPlacement) -> String {
-    match placement.serial.as_ref().filter(|serial| **serial != placement.id) {
-        Some(serial) => format!("{} ({})", placement.id, serial.escape_debug()),
-        None => placement.id.escape_debug().to_string(),
-    }
+    KnownDrive::new(&placement.id, placement.serial.clone()).to_string()
 }

@@ -26,8 +26,6 @@ use super::stamp::{ConfigStamp, DEFAULT_OWNER, Inputs};
 use super::store::{Snapshot, Store, Stored};
 use crate::base::folders::{HostSettings, shell_word};
 
-const TURN_FILE: &str = ".configure.lock";
-
 #[derive(Clone)]
 pub struct Request {
     pub settings: HostSettings,
@@ -174,18 +172,8 @@ impl Run<'_> {
         self.request.owner.as_deref().unwrap_or(DEFAULT_OWNER)
     }
 
-    /// Not the store's own lock: readers must not wait for a question or a format.
     fn await_turn(&self) -> anyhow::Result<File> {
-        let folder = &self.request.settings.state_dir;
-        let turn = std::fs::create_dir_all(folder).and_then(|()| {
-            let turn = File::create(folder.join(TURN_FILE))?;
-            if turn.try_lock().is_err() {
-                self.console.say("Waiting for another run of configure.");
-                turn.lock()?;
-            }
-            Ok(turn)
-        });
-        turn.with_context(|| format!("cannot write in {}", folder.display()))
+        self.store().await_turn(|| self.console.say("Waiting for another run of configure."))
     }
 
     fn report_kept(&self, stored: Option<&Stored>) {
@@ -283,6 +271,7 @@ impl Run<'_> {
     fn stamped(&self, inputs: &Inputs, proposal: &Proposal) -> Stored {
         let record = ConfigStamp::new(self.owner(), inputs, proposal.selection.identities())
             .placed_as(&proposal.config);
+        let record = ConfigStamp { amendments: proposal.amendments.clone(), ..record };
         Stored { config: proposal.config.clone(), record: Some(record) }
     }
 

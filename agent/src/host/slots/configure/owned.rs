@@ -74,7 +74,7 @@ fn slots(owners: &Owners, holding: &Holding) -> BTreeSet<usize> {
 fn destruction(before: &Owners, holding: &Holding, steps: &[Step]) -> Option<String> {
     let hits = |step: &&Step| {
         let (Step::Format { drive, .. } | Step::Split { drive, .. }) = step;
-        let drive = KnownDrive::new(drive.entry.id(), drive.identity.serial.clone());
+        let drive = drive.known();
         before.of_drive(&drive).contains(&holding)
             && holding.drives.iter().any(|it| it.may_be(&drive))
     };

@@ -1,17 +1,15 @@
 //! Works out a new config, and what must be done to drives for it. It leaves them as they are.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use probes::cpu::Cpus;
-use probes::usage::Usage;
 use probes::{Host, net};
 
 use super::Run;
 use super::apply::Step;
+use crate::host::slots::amendments::Amendments;
 use crate::host::slots::config::Config;
 use crate::host::slots::cpus::{check_cores_allowed, ranges};
 use crate::host::slots::layout::Topology;
-use crate::host::slots::ownership::History;
-use crate::host::slots::placements::Placements;
 use crate::host::slots::plan::{Near, Past, plan, share_cpus};
 use crate::host::slots::select::{Selection, Selector};
 use crate::host::slots::stamp::{DEFAULT_OWNER, Inputs};
@@ -25,6 +23,7 @@ pub struct Proposal {
     pub steps: Vec<Step>,
     /// Whether it drops a slot, or takes a drive to another.
     pub disturbs_slots: bool,
+    pub amendments: Amendments,
     pub past: Past,
     pub topology: Topology,
     pub interfaces: Vec<Near<String>>,
@@ -44,7 +43,10 @@ impl Run<'_> {
         // A socket that does not exist explains more than the drives that it rules out.
         share_cpus(inputs, &topology)?;
 
-        let selector = self.selector(&survey, configs.first())?;
+        let own = configs.first().filter(|stored| self.is_own(stored));
+        let amendments =
+            own.map(|it| Amendments::in_force(it, &inputs.filters)).unwrap_or_default();
+        let selector = Selector { amendments, ..self.selector(&survey, configs.first())? };
         let mut selection = selector.select(inputs);
         selection.warnings.iter().for_each(|warning| self.console.warn(warning));
         let past = Past {
@@ -70,7 +72,17 @@ impl Run<'_> {
         let changes = selection.changes(&selector.placements, &config);
         changes.others.iter().chain(&changes.upheavals).for_each(|it| self.console.warn(it));
         let disturbs_slots = !changes.upheavals.is_empty();
-        Ok(Proposal { config, selection, steps, disturbs_slots, past, topology, interfaces })
+        let amendments = selector.amendments;
+        Ok(Proposal {
+            config,
+            selection,
+            steps,
+            disturbs_slots,
+            amendments,
+            past,
+            topology,
+            interfaces,
+        })
     }
 
     /// Adding or dropping `--owner` makes no other deployment.
@@ -84,19 +96,11 @@ impl Run<'_> {
         survey: &'s Survey,
         earlier: Option<&'s Stored>,
     ) -> anyhow::Result<Selector<'s>> {
-        let host = &self.request.settings.host;
-        let files = [vec![self.store().peek()?], self.store().set_aside_files()?].concat();
         Ok(Selector {
-            host,
-            survey,
-            usage: Usage::read(host).context("cannot tell which drives are in use")?,
-            earlier,
-            placements: Placements::new(&files),
-            history: History::new(self.owner(), files),
             force: self.request.force,
             skips_named: self.request.replans,
-            drives: self.drives(),
             may_lend: !self.request.dry_run,
+            ..Selector::new(&self.request.settings, survey, earlier, self.owner())?
         })
     }
 

@@ -1,5 +1,7 @@
 //! How an owner's drive is recognised.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::host::slots::store::Stored;
@@ -17,16 +19,16 @@ impl KnownDrive {
         Self { id: id.to_string(), serial }
     }
 
-    pub(super) fn has_serial_of(&self, other: &Self) -> bool {
+    pub fn has_serial_of(&self, other: &Self) -> bool {
         self.serial.is_some() && self.serial == other.serial
     }
 
-    pub(super) fn is_in_place_of(&self, other: &Self) -> bool {
+    pub fn is_in_place_of(&self, other: &Self) -> bool {
         self.id.eq_ignore_ascii_case(&other.id)
     }
 
     /// In the same place, and not known to be another.
-    pub(super) fn is_exactly(&self, other: &Self) -> bool {
+    pub fn is_exactly(&self, other: &Self) -> bool {
         self.is_in_place_of(other)
             && (self.serial.is_none() || other.serial.is_none() || self.has_serial_of(other))
     }
@@ -36,7 +38,28 @@ impl KnownDrive {
     }
 }
 
+impl fmt::Display for KnownDrive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.id.escape_debug())?;
+        match self.serial.as_ref().filter(|serial| **serial != self.id) {
+            Some(serial) => write!(f, " ({})", serial.escape_debug()),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Stored {
+    /// Each drive, after the number of its slot.
+    pub fn listed_drives(&self) -> impl Iterator<Item = (usize, KnownDrive)> {
+        let slots = 0..self.config.slots.len();
+        slots.flat_map(|slot| self.drives_of(slot).into_iter().map(move |drive| (slot, drive)))
+    }
+
+    /// The one of those that may be `drive`.
+    pub fn listing_of(&self, drive: &KnownDrive) -> Option<(usize, KnownDrive)> {
+        self.listed_drives().find(|(_, listed)| listed.may_be(drive))
+    }
+
     pub fn drives_of(&self, slot: usize) -> Vec<KnownDrive> {
         let known = |id: &str| match self.has_block_device(id) {
             true => KnownDrive::new(id, Some(id.to_owned())),

@@ -8,6 +8,7 @@ use probes::block::{self, BlockDevice, Kind};
 use super::{Chosen, Findings, Selection, Selector, names_of, require_idle};
 use crate::host::drives::Owner;
 use crate::host::slots::config::{BlockEntry, Socket};
+use crate::host::slots::owners::KnownDrive;
 use crate::host::slots::plan::DriveEntry;
 use crate::host::slots::stamp::{Filters, Inputs, RecordedDrive};
 use crate::host::slots::survey::Survey;
@@ -21,14 +22,18 @@ impl Selector<'_> {
         for device in devices {
             let chosen_as = names_of(&named, &device.serial);
             let is_named = !chosen_as.is_empty();
-            if !is_named && (device.is_virtual() || device.kind == Kind::Part) {
+            let known = KnownDrive::new(&device.serial, Some(device.serial.clone()));
+            let is_wanted = is_named || self.amendments.has_added(&known);
+            if !is_wanted && (device.is_virtual() || device.kind == Kind::Part) {
                 continue;
             }
             let label = format!("{} ({})", device.name, device.serial);
             let unwanted = if self.is_excluded(filters, device) {
                 Some("it is in --blk-names-exclude".into())
             } else {
-                (!named.is_empty() && !is_named).then(|| "it is not among the drives named".into())
+                let is_unnamed = !named.is_empty() && !is_wanted;
+                (self.amendments.objection(&known))
+                    .or(is_unnamed.then(|| "it is not among the drives named".into()))
             };
             let serial = &device.serial;
             let off_socket = || self.off_socket(inputs, socket_of(device), serial, Some(serial));
@@ -116,7 +121,7 @@ impl Selector<'_> {
     }
 
     /// The device that has this persistent link, given with or without its folder.
-    fn linked(&self, link: &str) -> Option<&BlockDevice> {
+    pub fn linked(&self, link: &str) -> Option<&BlockDevice> {
         let is_it = |path: &String| path == link || path.ends_with(&format!("/{link}"));
         self.survey.block_devices.iter().find(|device| device.by_id_paths.iter().any(is_it))
     }
@@ -141,7 +146,7 @@ impl Selector<'_> {
                         .first()
                         .unwrap_or(&format!("--blk-serials {}", device.serial))
                 )),
-                (Some(_), None) => self.miss(selection, absent),
+                (Some(_), None) => self.miss(selection, name, absent),
                 (None, None) if self.linked(name).is_none() => {
                     selection.warnings.push(format!("--blk-names-exclude: {absent}"));
                 }

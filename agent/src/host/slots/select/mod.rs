@@ -12,13 +12,16 @@ use probes::Host;
 use probes::block::{self, Disk};
 use probes::usage::{Usage, Verdict};
 
+use super::amendments::Amendments;
 use super::config::{Config, Socket};
+use super::owners::KnownDrive;
 use super::ownership::History;
 use super::placements::Placements;
 use super::plan::{DriveEntry, Near};
 use super::stamp::{Filters, Inputs, RecordedDrive};
-use super::store::Stored;
+use super::store::{Store, Stored};
 use super::survey::Survey;
+use crate::base::folders::HostSettings;
 use crate::host::drives::{Claim, Drives, Target};
 
 pub struct Selector<'a> {
@@ -28,6 +31,7 @@ pub struct Selector<'a> {
     /// Its drives are ours whatever is on them, unless they are another owner's.
     pub earlier: Option<&'a Stored>,
     pub history: History,
+    pub amendments: Amendments,
     pub force: bool,
     pub placements: Placements,
     /// Whether a named drive that cannot be had is skipped like any other.
@@ -71,7 +75,31 @@ pub struct Selection {
     pub warnings: Vec<String>,
 }
 
-impl Selector<'_> {
+impl<'a> Selector<'a> {
+    /// One for the deployment `owner`, that forces nothing and lends no drive.
+    pub fn new(
+        settings: &'a HostSettings,
+        survey: &'a Survey,
+        earlier: Option<&'a Stored>,
+        owner: &str,
+    ) -> anyhow::Result<Self> {
+        let (host, store) = (&settings.host, Store::new(&settings.state_dir));
+        let files = [vec![store.peek()?], store.set_aside_files()?].concat();
+        Ok(Self {
+            host,
+            survey,
+            usage: Usage::read(host).context("cannot tell which drives are in use")?,
+            earlier,
+            placements: Placements::new(&files),
+            history: History::new(owner, files),
+            amendments: Amendments::default(),
+            force: false,
+            skips_named: false,
+            drives: Drives::new(settings),
+            may_lend: false,
+        })
+    }
+
     pub fn select(&self, inputs: &Inputs) -> Selection {
         let mut selection =
             if inputs.filters.lblk { self.select_block(inputs) } else { self.select_nvme(inputs) };
@@ -163,9 +191,18 @@ impl Selector<'_> {
     }
 
     /// Notes that a drive that the settings name is not there.
-    fn miss(&self, selection: &mut Selection, absence: String) {
+    fn miss(&self, selection: &mut Selection, name: &str, absence: String) {
+        if self.amendments.has_spent(name) {
+            return;
+        }
         if self.skips_named { &mut selection.warnings } else { &mut selection.refusals }
             .push(absence);
+    }
+}
+
+impl Chosen {
+    pub fn known(&self) -> KnownDrive {
+        KnownDrive::new(self.entry.id(), self.identity.serial.clone())
     }
 }
 

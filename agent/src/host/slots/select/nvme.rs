@@ -8,6 +8,7 @@ use probes::nvme::{Controller, Namespace};
 
 use super::{Chosen, Findings, Selection, Selector, names_of, require_idle};
 use crate::host::drives::{Claim, Owner};
+use crate::host::slots::owners::KnownDrive;
 use crate::host::slots::plan::DriveEntry;
 use crate::host::slots::stamp::{Filters, Inputs, RecordedDrive};
 use crate::host::slots::store::Stored;
@@ -20,7 +21,7 @@ impl Selector<'_> {
         let named = self.named_controllers(filters);
         for (name, addresses) in &named {
             if !addresses.iter().any(|address| self.survey.controller(address).is_some()) {
-                self.miss(&mut selection, format!("this host has no NVMe drive {name}"));
+                self.miss(&mut selection, name, format!("this host has no NVMe drive {name}"));
             }
         }
         // Of a drive's two ports, the one that a slot has already is looked at first.
@@ -35,13 +36,18 @@ impl Selector<'_> {
                 Some(serial) => format!("{address} ({serial})"),
                 None => address.clone(),
             };
+            let known = KnownDrive::new(&address, identity.serial.clone());
             let mismatch = match named.is_empty() {
+                _ if self.amendments.has_added(&known) => None,
                 true => kind_mismatch(filters, &identity),
                 false => (!is_named).then(|| "it is not among the drives named".into()),
             };
             let serial = identity.serial.as_deref();
-            let unwanted = (self.blocked(filters, controller).or(mismatch))
-                .or_else(|| self.off_socket(inputs, controller.numa_node, &address, serial));
+            let unwanted = (self
+                .blocked(filters, controller)
+                .or(self.amendments.objection(&known))
+                .or(mismatch))
+            .or_else(|| self.off_socket(inputs, controller.numa_node, &address, serial));
             if let Some(reason) = unwanted {
                 selection.skip(label, reason);
                 continue;
@@ -58,7 +64,7 @@ impl Selector<'_> {
     }
 
     /// Blocking a port blocks its drive. An unchanged list never meant a drive that has moved in.
-    fn blocked(&self, filters: &Filters, controller: &Controller) -> Option<String> {
+    pub fn blocked(&self, filters: &Filters, controller: &Controller) -> Option<String> {
         let record = self.earlier.and_then(|stored| stored.record.as_ref());
         let is_unchanged =
             record.is_some_and(|it| it.inputs.filters.pci_blocked == filters.pci_blocked);
@@ -215,7 +221,9 @@ impl Selector<'_> {
         }
         let owner_of = |name: &str| {
             let has_it = |it: &&Controller| it.namespaces.iter().any(|it| it.name == name);
-            self.survey.controllers.iter().find(has_it).map(|it| it.pci.to_string())
+            // The kernel gives the name of a drive that has left to any other.
+            let owner = self.survey.controllers.iter().find(has_it);
+            owner.filter(|_| !self.amendments.has_spent(name)).map(|it| it.pci.to_string())
         };
         self.resolve(filters, |filters| &filters.nvme_devices, owner_of, today)
     }

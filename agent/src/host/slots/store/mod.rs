@@ -24,6 +24,7 @@ const CONFIG: &str = "sn_config_file";
 const TWIN: &str = "sn_config_file_read_only";
 const RECORD: &str = "sn_config_record";
 const JOURNAL: &str = "sn_config_journal";
+const TURN: &str = ".configure.lock";
 const NAMES: [&str; 3] = [CONFIG, TWIN, RECORD];
 
 /// Why there is no valid config.
@@ -120,6 +121,21 @@ impl Store {
             files::remove_drafts(&self.folder.join(name))?;
         }
         Ok(Locked { snapshot: Snapshot { folder: self.folder.clone(), contents }, _lock: lock })
+    }
+
+    /// Keeps out other commands that change the config, until the file is dropped.
+    ///
+    /// It is not the store's own lock: readers must not wait for a question or a format.
+    pub fn await_turn(&self, on_wait: impl FnOnce()) -> anyhow::Result<File> {
+        let turn = std::fs::create_dir_all(&self.folder).and_then(|()| {
+            let turn = File::create(self.folder.join(TURN))?;
+            if turn.try_lock().is_err() {
+                on_wait();
+                turn.lock()?;
+            }
+            Ok(turn)
+        });
+        turn.with_context(|| format!("cannot write in {}", self.folder.display()))
     }
 
     /// Reads the valid config, edits it and writes it back, all under the lock.
