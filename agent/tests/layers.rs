@@ -22,7 +22,7 @@ const CRATE: Floors = &[
 
 /// The folders that only group others, and the order inside each.
 const GROUPS: &[(&str, Floors)] = &[
-    ("runtimes", &[&["pod"]]),
+    ("runtimes", &[&["pod"], &["preparation"]]),
     ("api", &[&["node", "ops", "proxy"]]),
     ("k8s", &[&["publish"], &["kinds", "resources"], &["client"]]),
     ("host", &[&["slots", "vdo"], &["capabilities", "drives"], &["prepare"]]),
@@ -41,7 +41,7 @@ const GROUPS: &[(&str, Floors)] = &[
 ];
 
 /// Only these may use the Kubernetes crates.
-const KUBERNETES_USERS: [&str; 3] = ["k8s", "runtimes::pod", "controller"];
+const KUBERNETES_USERS: [&str; 4] = ["k8s", "runtimes::pod", "runtimes::preparation", "controller"];
 
 /// Every path in `code` that starts with `root`, with the braces of `use` lines multiplied out.
 fn paths(code: &str, root: &str) -> Vec<Vec<String>> {

@@ -32,7 +32,7 @@ use crate::instances::{LISTEN, StaticInstances};
 use crate::k8s::client::connection::ConnectionSettings;
 use crate::k8s::client::names::NodeName;
 use crate::k8s::client::node::{NODE_NAME, read_host};
-use crate::runtimes::pod::preparation::PreparationSettings;
+use crate::runtimes::preparation::PreparationSettings;
 
 /// The agent's own settings, as far as they say what to expect of this worker.
 pub struct DoctorSettings {

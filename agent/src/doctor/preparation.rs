@@ -5,7 +5,7 @@ use super::finding::{Check, Finding, Level};
 use crate::host::prepare::Obstacle;
 use crate::host::slots::Store;
 use crate::k8s::client::Worker;
-use crate::runtimes::pod::preparation::{Order, Standing, Surveyor};
+use crate::runtimes::preparation::{Order, Standing, Surveyor};
 
 const PREPARATION: Check = Check("preparation");
 

@@ -11,6 +11,8 @@ use crate::base::names::NodeName;
 pub use crate::base::names::{NODE_NAME, first_segment, read_host};
 use crate::base::settings::{Settings, Sources};
 
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
 /// This worker in its cluster.
 #[derive(Clone)]
 pub struct Worker {

@@ -8,7 +8,6 @@ mod hugepages;
 mod kubelet;
 mod log_shipper;
 mod parts;
-pub mod preparation;
 mod read;
 mod readiness;
 mod room;
@@ -27,12 +26,13 @@ use tokio::sync::OnceCell;
 
 use self::api::PodApi;
 use self::blueprint::Blueprint;
-use self::preparation::{Preparation, Surveyor};
+use crate::runtimes::preparation::{Preparation, Surveyor};
 use self::sidecar::Sidecar;
 use crate::base::folders::HostSettings;
 use crate::base::tasks::blocking;
 use crate::daemon::ChangeLock;
 use crate::k8s::client::Worker;
+use crate::k8s::client::node::HOSTNAME_LABEL;
 use crate::k8s::client::own_pod::OwnImage;
 use crate::k8s::client::request::Failure;
 use crate::lifecycle::runtime::{InstanceRuntime, Nouns, Observer, Removal, Reply, Start};
@@ -46,7 +46,6 @@ const NAME_PREFIX: &str = "snode-spdk-pod-";
 const SPDK_CONTAINER: &str = "spdk-container";
 const START_ID_ANNOTATION: &str = "storage.simplyblock.io/start-id";
 const HUGEPAGES: &str = "hugepages-2Mi";
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 pub struct PodRuntime {
     api: PodApi,

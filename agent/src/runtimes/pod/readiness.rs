@@ -1,7 +1,7 @@
 //! Gets the worker ready for a pod. Whatever can refuse it comes before the host is prepared.
 
 use super::amounts::Amounts;
-use super::preparation::Order;
+use crate::runtimes::preparation::Order;
 use super::{PodRuntime, room};
 use crate::lifecycle::Error;
 use crate::lifecycle::runtime::Start;

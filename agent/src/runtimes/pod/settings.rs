@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use probes::memory::Hugepages;
 
 use super::log_shipper::ShipperSettings;
-use super::preparation::PreparationSettings;
+use crate::runtimes::preparation::PreparationSettings;
 use super::sidecar::SidecarSettings;
 use crate::base::names::DnsLabel;
 use crate::base::settings::{Parse, Setting, Settings, Sources};

@@ -7,7 +7,7 @@ use super::{Goal, Pool, degraded};
 use crate::host::prepare::Obstacle;
 use crate::host::prepare::kubelet::quote;
 use crate::k8s::client::request::Failure;
-use crate::runtimes::pod::preparation::terms::{Change, Standing};
+use crate::runtimes::preparation::terms::{Change, Standing};
 
 /// Whether the goal is in effect on the host, by whatever means.
 pub enum Seen {

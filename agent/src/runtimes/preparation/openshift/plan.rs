@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::objects::{Goal, Kind, Objects, STORAGE_PREFIX, hostname, name_of};
 use crate::host::prepare::{Obstacle, isolation};
-use crate::runtimes::pod::HOSTNAME_LABEL;
+use crate::k8s::client::node::HOSTNAME_LABEL;
 
 /// An empty list would degrade every pool of the cluster. No host has this name.
 const NOBODY: &str = "retired-empty-storage-pool";

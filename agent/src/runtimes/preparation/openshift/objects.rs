@@ -11,7 +11,7 @@ use crate::host::prepare::kubelet::Policy;
 use crate::host::prepare::{CpuList, isolation};
 use crate::k8s::client::Worker;
 use crate::k8s::client::names::label_value;
-use crate::runtimes::pod::HOSTNAME_LABEL;
+use crate::k8s::client::node::HOSTNAME_LABEL;
 
 pub const GROUP: &str = "machineconfiguration.openshift.io";
 pub const STORAGE_PREFIX: &str = "storage-";
