@@ -22,10 +22,10 @@ const CRATE: Floors = &[
 
 /// The folders that only group others, and the order inside each.
 const GROUPS: &[(&str, Floors)] = &[
-    ("runtimes", &[&["pod"], &["preparation"]]),
+    ("runtimes", &[&["docker", "pod"], &["images", "preparation"]]),
     ("api", &[&["node", "ops", "proxy"]]),
     ("k8s", &[&["publish"], &["kinds", "resources"], &["client"]]),
-    ("host", &[&["slots", "vdo"], &["capabilities", "drives"], &["prepare"]]),
+    ("host", &[&["slots", "vdo"], &["capabilities", "drives", "fabrics"], &["prepare"]]),
     (
         "base",
         &[

@@ -9,7 +9,8 @@ import sys
 
 from isolation import require_loopback_only
 
-TIMEOUT = 60
+# An emulated worker is slow.
+TIMEOUT = 240
 
 
 def main() -> None:

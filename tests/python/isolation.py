@@ -5,5 +5,6 @@ import sys
 
 
 def require_loopback_only() -> None:
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+    """The harness's tap is fine too: it leads only to the test's own guest."""
+    if {name for _, name in socket.if_nameindex()} - {"to-test-guest"} != {"lo"}:
         sys.exit("refusing to run outside a network namespace that has only lo")

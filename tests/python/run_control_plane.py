@@ -43,7 +43,12 @@ class ControlPlane:
             "db_connection": "test:test@127.0.0.1:4500",
         }
         Cluster(fields | RESOURCE | settings).write_to_db()
-        manager = {"cluster_id": cluster_id, "mgmt_ip": "127.0.0.1"}
+        manager = {
+            "cluster_id": cluster_id,
+            "mgmt_ip": "127.0.0.1",
+            "status": MgmtNode.STATUS_ONLINE,
+            "docker_ip_port": f"{ADDRESS}:2375",
+        }
         MgmtNode(manager | {"uuid": str(uuid.uuid4())}).write_to_db()
 
     def queue_add(self, options: dict) -> str:

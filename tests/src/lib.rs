@@ -4,7 +4,7 @@
 //! [`Agent`] in it, and then acts as a caller. The harness panics on whatever a
 //! test cannot go on from, and a failing test prints its processes' logs.
 
-mod abilities;
+pub mod abilities;
 mod agent;
 mod cgroups;
 pub mod checks;
@@ -15,6 +15,7 @@ pub mod image;
 pub mod kubelet;
 mod load;
 mod metrics;
+pub mod package;
 pub mod pki;
 mod process;
 pub mod qemu;

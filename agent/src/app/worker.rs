@@ -18,7 +18,9 @@ use crate::host::{slots, vdo};
 use crate::instances::{LISTEN, MarkerFolder, StaticInstances};
 use crate::k8s::client::Worker;
 use crate::k8s::publish::{DnsSettings, Publisher, StorageState};
+use crate::lifecycle::runtime::InstanceRuntime;
 use crate::lifecycle::{self, KILL_TIMEOUT, Manager};
+use crate::runtimes::docker::{DockerRuntime, DockerSettings};
 use crate::runtimes::pod::{PodRuntime, PodSettings, host_view};
 
 pub const PROBE_ONLY: Setting = Setting::switch(
@@ -38,6 +40,8 @@ pub struct RunSettings {
     dns: DnsSettings,
     node_api: NodeApiSettings,
     pods: PodSettings,
+    /// Present with `--runtime docker`.
+    docker: Option<DockerSettings>,
     kill_timeout: Duration,
     ops_address: SocketAddr,
 }
@@ -74,6 +78,7 @@ impl Settings for RunSettings {
             dns: DnsSettings::read(sources, node_api_ports),
             node_api,
             pods: PodSettings::read(sources),
+            docker: DockerSettings::read(sources),
             kill_timeout: sources.get(&KILL_TIMEOUT),
             ops_address: SocketAddr::new(sources.get(&LISTEN), ops_port.get()),
         }
@@ -97,6 +102,23 @@ impl RunSettings {
         daemon::run(self.daemon.clone(), rendezvous, start).await
     }
 
+    /// An agent without the node API may have no rights on pods, and needs none.
+    fn runtime(&self, change_lock: ChangeLock) -> Option<Arc<dyn InstanceRuntime>> {
+        if self.node_api.addresses.is_empty() {
+            if self.docker.is_some() {
+                tracing::warn!("--runtime docker starts nothing while no_node_api is set");
+            }
+            return None;
+        }
+        Some(match self.docker.clone() {
+            Some(docker) => Arc::new(DockerRuntime::new(&self.host, docker, change_lock)),
+            None => {
+                let (worker, settings) = (self.worker.clone()?, self.pods.clone());
+                Arc::new(PodRuntime::new(worker, &self.host, settings, change_lock))
+            }
+        })
+    }
+
     /// Runs again if we resume after a handover.
     async fn start(self, ports: Ports, change_lock: ChangeLock) -> anyhow::Result<App> {
         if let Some(worker) = self.worker.clone().filter(|_| self.host.is_out_of_view()) {
@@ -111,24 +133,23 @@ impl RunSettings {
         {
             self.host.await_view().await;
         }
-        let mut app = App::start(self.app, ports, change_lock)?;
+        let mut app = App::start(self.app.clone(), ports, change_lock)?;
         let vdo = Arc::new(vdo::Monitor::new(self.host.host.clone()));
         app.metrics.add(vdo.clone());
         app.vdo = Some(vdo.clone());
         if !self.probe_only {
-            // An agent without the node API may have no rights on pods, and needs none.
-            let worker = self.worker.clone().filter(|_| !self.node_api.addresses.is_empty());
-            let runtime = worker.map(|worker| {
-                PodRuntime::new(worker, &self.host, self.pods, app.change_lock.clone())
-            });
             let manager = Manager::new(lifecycle::Parts {
-                runtime: runtime.map(|runtime| Arc::new(runtime) as _),
+                runtime: self.runtime(app.change_lock.clone()),
                 evidence: Arc::new(self.host.host.clone()),
                 frontend: Arc::new(app.proxy.clone()),
                 instances: app.instances.clone(),
                 supervisors: app.supervisors.clone(),
                 change_lock: app.change_lock.clone(),
                 host: self.host.clone(),
+                socket_dir: match self.docker {
+                    Some(_) => self.host.ramdisk(),
+                    None => self.host.run_dir.clone(),
+                },
                 kill_timeout: self.kill_timeout,
             });
             app.while_in_charge("instance watch", manager.clone().follow());

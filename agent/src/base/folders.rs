@@ -15,6 +15,9 @@ const DEFAULT_ROOT: &str = "/";
 const DEFAULT_STATE_DIR: &str = "/etc/simplyblock";
 const DEFAULT_RUN_DIR: &str = "/var/run/simplyblock";
 
+/// Where simplyblock's SPDK containers have their sockets.
+pub const RAMDISK: &str = "/mnt/ramdisk";
+
 const HOST_ROOT: Setting = Setting::value(
     "host-root",
     "DIR",
@@ -34,6 +37,16 @@ pub struct HostSettings {
 }
 
 impl HostSettings {
+    /// The host's [`RAMDISK`], as we see it.
+    pub fn ramdisk(&self) -> PathBuf {
+        self.host.path(RAMDISK)
+    }
+
+    /// Where any runtime has its `spdk_<port>` folders. A command need not know which one is in use.
+    pub fn socket_dirs(&self) -> [PathBuf; 2] {
+        [self.run_dir.clone(), self.ramdisk()]
+    }
+
     /// Whether the host is seen through hosted mode's link.
     pub fn is_borrowed(&self) -> bool {
         self.host.root() == Path::new(HOST_VIEW)

@@ -3,6 +3,7 @@
 pub mod bundle;
 mod certificates;
 mod cluster;
+mod docker;
 mod finding;
 mod hardware;
 mod hosted;
@@ -32,6 +33,7 @@ use crate::instances::{LISTEN, StaticInstances};
 use crate::k8s::client::connection::ConnectionSettings;
 use crate::k8s::client::names::NodeName;
 use crate::k8s::client::node::{NODE_NAME, read_host};
+use crate::runtimes::docker::DockerSettings;
 use crate::runtimes::preparation::PreparationSettings;
 
 /// The agent's own settings, as far as they say what to expect of this worker.
@@ -51,6 +53,7 @@ pub struct DoctorSettings {
     dns_host: Option<String>,
     connection: ConnectionSettings,
     preparation: PreparationSettings,
+    docker: Option<DockerSettings>,
 }
 
 impl Settings for DoctorSettings {
@@ -78,6 +81,7 @@ impl Settings for DoctorSettings {
             dns_host: read_host(sources),
             connection: ConnectionSettings::read(sources),
             preparation: PreparationSettings::read(sources),
+            docker: DockerSettings::read(sources),
         }
     }
 }
@@ -93,6 +97,7 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
         findings.extend(records::examine(&settings.host.state_dir));
         findings.extend(records::examine_owners(&settings.host.state_dir));
     }
+    findings.extend(docker::examine(settings).await);
     findings.extend(preparation::examine(settings).await);
     findings.extend(permissions::examine(settings));
     findings.extend(hostname::examine(settings));

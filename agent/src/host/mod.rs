@@ -2,6 +2,7 @@
 
 pub mod capabilities;
 pub mod drives;
+pub mod fabrics;
 pub mod prepare;
 pub mod slots;
 pub mod vdo;

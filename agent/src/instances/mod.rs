@@ -21,7 +21,9 @@ use parking_lot::Mutex;
 use persistence::Persistence;
 use serde::{Deserialize, Serialize};
 use spdk_client::Client;
-pub use spec::{InstanceEntry, InstanceSpec, LISTEN, RPC_PORT, SPDK_SOCKET, StaticInstances};
+pub use spec::{
+    CallLimits, InstanceEntry, InstanceSpec, LISTEN, RPC_PORT, SPDK_SOCKET, StaticInstances,
+};
 pub use state::{Health, State};
 pub use supervisor::{Frontend, RpcPort, Supervisor, Watcher};
 use tokio::sync::watch;

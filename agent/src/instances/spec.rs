@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Credentials;
 use crate::base::folders::{STATE_DIR, SocketPath};
@@ -41,6 +42,14 @@ pub struct InstanceSpec {
     pub cluster: Option<String>,
     /// The state folder, if its configuration is saved and restored. Only a static instance's can be.
     pub persist_in: Option<PathBuf>,
+    pub limits: CallLimits,
+}
+
+/// What a start has asked of an instance's port, in place of the agent's settings.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CallLimits {
+    pub timeout: Option<Duration>,
+    pub is_one_at_a_time: bool,
 }
 
 impl InstanceSpec {
@@ -54,6 +63,7 @@ impl InstanceSpec {
             has_sidecar: false,
             cluster: None,
             persist_in: None,
+            limits: CallLimits::default(),
         }
     }
 }

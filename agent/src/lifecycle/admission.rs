@@ -16,7 +16,7 @@ pub const DUMMY_DRIVE: &str = "0000:00:00.0";
 pub struct Occupant {
     pub port: u16,
     pub is_live: bool,
-    cluster: String,
+    cluster: Option<String>,
     drives: Vec<PciAddress>,
     /// They tell its slot in lblk mode. Empty in the other mode, and for a workload.
     lblk_cpus: Vec<Cpu>,
@@ -39,7 +39,7 @@ impl Occupant {
     }
 
     pub fn of_launch(launch: &Launch, is_live: bool) -> Self {
-        let (cluster, drives) = (launch.cluster.clone(), launch.drives.clone());
+        let (cluster, drives) = (Some(launch.cluster.clone()), launch.drives.clone());
         let is_lblk = drives.iter().any(|drive| drive.to_string() == DUMMY_DRIVE);
         let lblk_cpus = if is_lblk { launch.cpus() } else { Vec::new() };
         Self { port: launch.port(), is_live, cluster, drives, lblk_cpus }
@@ -64,8 +64,9 @@ impl Occupant {
 pub fn admit(launch: &Launch, occupants: &[Occupant], slots: Option<usize>) -> Result<(), String> {
     let port = launch.port();
     let live = || occupants.iter().filter(|occupant| occupant.is_live);
-    if let Some(holder) = live().find(|it| it.port == port && it.cluster != launch.cluster) {
-        return Err(format!("port {port} is held by an instance of cluster {}", holder.cluster));
+    let mut holders = live().filter(|it| it.port == port).filter_map(|it| it.cluster.as_ref());
+    if let Some(holder) = holders.find(|cluster| **cluster != launch.cluster) {
+        return Err(format!("port {port} is held by an instance of cluster {holder}"));
     }
     let others = || live().filter(|occupant| occupant.port != port);
     if let Some((user, drive)) = others().find_map(|it| Some((it.port, it.shared_drive(launch)?))) {

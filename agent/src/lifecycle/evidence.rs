@@ -106,7 +106,8 @@ fn has_spdk_variables(host: &Host, pid: u32, port: u16) -> Result<bool, Unreadab
     for entry in BufReader::new(file).split(0) {
         let entry = entry.map_err(unreadable)?;
         has_port |= entry == port.as_bytes();
-        has_drives |= entry.starts_with(b"SSD_PCIE=");
+        // Under Docker it is in lower case.
+        has_drives |= entry.starts_with(b"SSD_PCIE=") || entry.starts_with(b"ssd_pcie=");
     }
     Ok(has_port && has_drives)
 }
@@ -124,13 +125,15 @@ mod tests {
             (1, "cmdline", "bdts\0-r\0/mnt/ramdisk/spdk_4420/spdk.sock\0"),
             (2, "environ", "SSD_PCIE=none\0HOME=/root\0RPC_PORT=4422\0"),
             (3, "environ", "RPC_PORT=4424\0OLD_SSD_PCIE=none\0"),
+            (5, "environ", "RPC_PORT=4426\0ssd_pcie=\0"),
             (4, "cmdline", "spdk-agent\0--spdk-socket\0/run/spdk_4424/spdk.sock\0"),
         ] {
             let folder = root.path().join(format!("proc/{pid}"));
             fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join(file), text).unwrap();
         }
-        let found = [4420, 4422, 4424, 442].map(|it| find(&Host::new(root.path()), it).unwrap());
-        assert_eq!(found, [Some(1), Some(2), None, None]);
+        let found =
+            [4420, 4422, 4424, 4426, 442].map(|it| find(&Host::new(root.path()), it).unwrap());
+        assert_eq!(found, [Some(1), Some(2), None, Some(5), None]);
     }
 }

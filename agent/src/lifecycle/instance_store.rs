@@ -7,10 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use spdk_client::Link;
 
-use super::blocking;
 use super::record::{Stage, StoredInstance};
 use super::record_files::{self, RecordFiles};
-use crate::base::folders::HostSettings;
+use super::{Parts, blocking};
 use crate::instances::{
     Credentials, Frontend, InstanceSpec, Instances, State, Supervisor, UnreadableRecord,
 };
@@ -18,7 +17,7 @@ use crate::instances::{
 pub struct InstanceStore {
     instances: Instances,
     frontend: Arc<dyn Frontend>,
-    run_dir: PathBuf,
+    socket_dir: PathBuf,
     files: RecordFiles,
     managed: Mutex<BTreeMap<u16, Managed>>,
     /// The ports whose files lag behind.
@@ -31,22 +30,18 @@ struct Managed {
     supervisor: Supervisor,
 }
 
-/// The folder of an instance's socket, given the run folder as we or the host see it.
-pub fn socket_folder(run_dir: &Path, port: u16) -> PathBuf {
-    run_dir.join(format!("spdk_{port}"))
+/// The folder of an instance's socket, given the folder of all as we or the host see it.
+pub fn socket_folder(socket_dir: &Path, port: u16) -> PathBuf {
+    socket_dir.join(format!("spdk_{port}"))
 }
 
 impl InstanceStore {
     /// Serves what the files hold.
-    pub fn restore(
-        instances: &Instances,
-        frontend: &Arc<dyn Frontend>,
-        host: &HostSettings,
-    ) -> Self {
+    pub fn restore(Parts { instances, frontend, host, socket_dir, .. }: &Parts) -> Self {
         let store = Self {
             instances: instances.clone(),
             frontend: frontend.clone(),
-            run_dir: host.run_dir.clone(),
+            socket_dir: socket_dir.clone(),
             files: RecordFiles::new(&host.state_dir),
             managed: Mutex::default(),
             unsaved: Mutex::default(),
@@ -72,8 +67,9 @@ impl InstanceStore {
         if self.is_static(port) {
             return tracing::warn!(port, "a static instance has the port of a stored one");
         }
-        // A reboot empties the run folder, and ends the container.
-        let is_folder_gone = matches!(socket_folder(&self.run_dir, port).try_exists(), Ok(false));
+        // A reboot empties the sockets' folder, and ends the container.
+        let is_folder_gone =
+            matches!(socket_folder(&self.socket_dir, port).try_exists(), Ok(false));
         if record.stage == Stage::Running && is_folder_gone {
             record.stage = Stage::Ended;
         }
@@ -90,6 +86,7 @@ impl InstanceStore {
         let port = launch.port();
         let spec = InstanceSpec {
             persist_in: None,
+            limits: launch.call_limits(),
             address: launch.address,
             socket: self.socket(port),
             credentials: Credentials::new(&launch.username, &launch.password.0),
@@ -181,7 +178,7 @@ impl InstanceStore {
     pub fn socket(&self, port: u16) -> PathBuf {
         match self.instances.get(port) {
             Some(instance) => instance.spec.socket.clone(),
-            None => socket_folder(&self.run_dir, port).join("spdk.sock"),
+            None => socket_folder(&self.socket_dir, port).join("spdk.sock"),
         }
     }
 }

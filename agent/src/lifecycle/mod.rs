@@ -32,7 +32,7 @@ pub use instance_store::socket_folder;
 pub use kill::KILL_TIMEOUT;
 pub use owners::{owner_file, require_stopped};
 pub use record::StoredInstance;
-pub use record_files::{may_have_instances, unreadable_records};
+pub use record_files::{may_have_instances, stored_instances, unreadable_records};
 pub use request::{Launch, StartRequest};
 use tokio::sync::Mutex;
 use tokio::sync::watch::Sender;
@@ -85,6 +85,8 @@ pub struct Parts {
     pub supervisors: Arc<BTreeMap<u16, Supervisor>>,
     pub change_lock: ChangeLock,
     pub host: HostSettings,
+    /// Where the runtime has each instance's [`socket_folder`].
+    pub socket_dir: PathBuf,
     pub kill_timeout: Duration,
 }
 
@@ -106,7 +108,7 @@ impl Manager {
     ///
     /// The caller runs [`Self::follow`] for as long as this agent is in charge.
     pub fn new(parts: Parts) -> Self {
-        let store = InstanceStore::restore(&parts.instances, &parts.frontend, &parts.host);
+        let store = InstanceStore::restore(&parts);
         Self {
             watched: Sender::default(),
             store: Arc::new(store),
@@ -120,7 +122,7 @@ impl Manager {
     /// Creates the instance's workload, and returns its name. It does not wait for that to run.
     pub async fn start(&self, request: StartRequest, reach: Reach) -> Result<String, Error> {
         let runtime = self.parts.runtime.clone().ok_or_else(|| {
-            Error::Refused("SPDK is started only in Kubernetes: the agent needs --node-name".into())
+            Error::Refused("to start SPDK, the agent needs --node-name or --runtime docker".into())
         })?;
         let tenant = reach.tenant().map(str::to_owned);
         let (manager, launch) = (self.clone(), Launch { tenant, ..runtime.accept(request)? });
@@ -152,8 +154,9 @@ impl Manager {
         let record = self.store.record(port);
         let is_anothers = record.as_ref().is_some_and(|it| !it.launch.is_of(cluster.as_deref()));
         let listens = if is_anothers { Ok(false) } else { self.listens(port).await };
-        if listens == Ok(true) {
-            return Ok(true);
+        if listens == Ok(true) || self.parts.runtime.as_ref().is_some_and(|it| it.goes_by_socket())
+        {
+            return listens;
         }
         let watched = self.watched_soon().await;
         let record = record.filter(|_| !is_anothers);
@@ -173,6 +176,12 @@ impl Manager {
         };
         // SPDK outlives a workload that was deleted by force.
         Ok((is_workload_gone && !is_anothers && self.process_on(port).await?.is_some()) || listens?)
+    }
+
+    /// Restarts a proxy of simplyblock's making on `port`. Our own ports need no restart.
+    pub async fn restart_proxy(&self, port: u16) -> Result<(), Error> {
+        let Some(runtime) = &self.parts.runtime else { return Ok(()) };
+        runtime.restart_proxy(port).await
     }
 
     /// The port of the live or starting instance that has the drive. An error means that we cannot tell.

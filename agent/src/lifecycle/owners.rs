@@ -33,8 +33,10 @@ pub fn owner_file(state_dir: &Path) -> OwnerFile {
 
 /// Fails unless the SPDK on `port` is proven gone, and none is on its way. It needs no agent.
 pub async fn require_stopped(settings: &HostSettings, port: u16) -> anyhow::Result<()> {
-    let (host, folder) = (&settings.host, socket_folder(&settings.run_dir, port));
-    let is_dead = host.is_provably_dead(folder.join("spdk.sock")).await;
+    let (host, mut is_dead) = (&settings.host, true);
+    for folder in settings.socket_dirs() {
+        is_dead &= host.is_provably_dead(socket_folder(&folder, port).join("spdk.sock")).await;
+    }
     if !is_dead || host.process_on(port).await?.is_some() {
         bail!("its SPDK runs, on port {port}");
     }

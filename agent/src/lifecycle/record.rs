@@ -100,7 +100,7 @@ pub(super) mod tests {
             namespace: record.launch.namespace.clone(),
             uid: "1".into(),
             port: record.launch.port(),
-            cluster: record.launch.cluster.clone(),
+            cluster: Some(record.launch.cluster.clone()),
             start_id: Some(record.start_id.clone()),
             drives: record.launch.drives.clone(),
             hugepage_bytes: 0,

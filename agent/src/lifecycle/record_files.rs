@@ -30,6 +30,11 @@ pub fn unreadable_records(state_dir: &Path) -> Vec<UnreadableRecord> {
     RecordFiles::new(state_dir).load().into_iter().filter_map(Result::err).collect()
 }
 
+/// The readable records under `state_dir`.
+pub fn stored_instances(state_dir: &Path) -> Vec<StoredInstance> {
+    RecordFiles::new(state_dir).load().into_iter().flatten().collect()
+}
+
 /// Whether an SPDK that we have started may run, by the records under `state_dir`.
 pub fn may_have_instances(state_dir: &Path) -> bool {
     let records = RecordFiles::new(state_dir).load();

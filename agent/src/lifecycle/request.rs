@@ -2,46 +2,49 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroU32;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
 
 use probes::PciAddress;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Error;
 use crate::base::names::is_dns_label;
 use crate::base::settings::Port;
 use crate::host::slots::cpus::{self, Cpu};
+use crate::instances::CallLimits;
 
 const MIB: u64 = 1 << 20;
 /// No worker has more, and sums of such sizes cannot overflow.
 const MAX_MEMORY: u64 = 1 << 50;
 const MAX_TEXT: usize = 512;
+const BAD_CLUSTER_IP: &str = "cluster_ip must be an IP address";
 /// What a pod gets in hugepages beyond SPDK's own memory.
 const HUGEPAGE_MARGIN: u64 = 512 * MIB;
 
 /// The fields that have an effect. The others are ignored.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct StartRequest {
     server_ip: IpAddr,
     rpc_port: Port,
     rpc_username: String,
     #[schemars(with = "String", extend("format" = "password"))]
     rpc_password: Password,
-    /// INDEX@CPU pairs
-    l_cores: String,
+    /// INDEX@CPU pairs; required for a pod
+    l_cores: Option<String>,
     cluster_id: String,
     /// Where the control plane runs
     cluster_mode: ClusterMode,
-    /// Where logs go; required if cluster_mode is docker, and otherwise ignored
+    /// Where logs go. A pod needs it if cluster_mode is docker, and otherwise ignores it
     cluster_ip: Option<String>,
     spdk_image: String,
     namespace: Option<String>,
     #[schemars(with = "Option<Vec<String>>")]
     ssd_pcie: Option<Vec<PciAddress>>,
-    /// Bytes of hugepages; 64 GiB by default
+    /// Bytes of hugepages; by default 64 GiB for a pod, and 4 GiB under Docker
     spdk_mem: Option<u64>,
     /// Bytes; 4 GiB by default
     system_mem: Option<u64>,
@@ -55,6 +58,24 @@ pub struct StartRequest {
     networks: Option<Value>,
     /// Refused if true
     pod_network: Option<bool>,
+    // Read late, since a pod ignores them whatever they are.
+    #[serde(flatten)]
+    #[schemars(with = "ContainerOptions")]
+    others: Map<String, Value>,
+}
+
+/// The fields that count only under Docker.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ContainerOptions {
+    /// Under Docker: the launcher's FW_PORT; 50001 by default
+    pub firewall_port: Option<NonZeroU16>,
+    /// Under Docker: has the launcher start SPDK for debugging
+    pub spdk_debug: bool,
+    /// Under Docker: the longest wait for SPDK, in seconds; 0 is like none, and means --timeout
+    pub timeout: Option<u32>,
+    /// Under Docker: without it, SPDK gets one call at a time
+    pub multi_threading_enabled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -72,6 +93,7 @@ pub struct Launch {
     pub password: Password,
     /// The start of the cluster's id, as in the pod's name.
     pub cluster: String,
+    /// Empty under Docker.
     pub namespace: String,
     pub image: String,
     /// SPDK's index of each core, and its CPU.
@@ -91,6 +113,9 @@ pub struct Launch {
     /// Whose port of the node API has started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
+    /// Present under Docker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<ContainerOptions>,
     #[serde(skip)]
     pub parallel_adds: ParallelAdds,
 }
@@ -133,9 +158,38 @@ impl<'de> Deserialize<'de> for Password {
 }
 
 impl StartRequest {
-    pub fn into_launch(self, own_namespace: &str) -> Result<Launch, Error> {
+    /// Reads it as simplyblock does under Kubernetes.
+    pub fn for_pod(self, own_namespace: &str) -> Result<Launch, Error> {
+        let namespace = self.namespace.as_deref().filter(|name| !name.is_empty());
+        let namespace = namespace.unwrap_or(own_namespace).to_owned();
+        let sends_logs = self.cluster_mode == ClusterMode::Docker;
+        self.into_launch(64 << 30, |launch| {
+            require(!launch.cores.is_empty(), "missing field `l_cores`")?;
+            require(is_dns_label(&namespace), "namespace is not the name of a namespace")?;
+            require(launch.log_target.is_some() || !sends_logs, BAD_CLUSTER_IP)?;
+            Ok(Launch { namespace, log_target: launch.log_target.filter(|_| sends_logs), ..launch })
+        })
+    }
+
+    /// Reads it as simplyblock does under Docker.
+    pub fn for_container(self) -> Result<Launch, Error> {
+        let options = serde_path_to_error::deserialize(&self.others);
+        let sends_logs = self.cluster_ip.as_ref().is_some_and(|text| !text.is_empty());
+        self.into_launch(4 << 30, |launch| {
+            require(launch.log_target.is_some() || !sends_logs, BAD_CLUSTER_IP)?;
+            Ok(Launch { container: Some(options.map_err(|error| error.to_string())?), ..launch })
+        })
+    }
+
+    /// `complete` adds and checks what is particular to a runtime.
+    fn into_launch(
+        self,
+        default_spdk_bytes: u64,
+        complete: impl FnOnce(Launch) -> Result<Launch, String>,
+    ) -> Result<Launch, Error> {
         let unsupported = self.unsupported();
-        let launch = self.check(own_namespace).map_err(Error::BadArguments)?;
+        let launch =
+            self.check(default_spdk_bytes).and_then(complete).map_err(Error::BadArguments)?;
         unsupported.map_or(Ok(launch), |what| Err(Error::Refused(what.into())))
     }
 
@@ -149,20 +203,14 @@ impl StartRequest {
             .then_some("pod-network mode is not supported: leave networks and pod_network out")
     }
 
-    fn check(self, own_namespace: &str) -> Result<Launch, String> {
-        let namespace = self.namespace.filter(|name| !name.is_empty());
-        let namespace = namespace.unwrap_or_else(|| own_namespace.to_owned());
+    fn check(self, default_spdk_bytes: u64) -> Result<Launch, String> {
         let drives = self.ssd_pcie.unwrap_or_default();
         let is_credential = |text: &str| (1..=MAX_TEXT).contains(&text.len());
-        require(is_dns_label(&namespace), "namespace is not the name of a namespace")?;
         require(is_image(&self.spdk_image), "spdk_image is not the name of an image")?;
         require(is_credential(&self.rpc_username), "rpc_username must have 1 to 512 bytes")?;
         let password = self.rpc_password.0.expose_secret();
         require(is_credential(password), "rpc_password must have 1 to 512 bytes")?;
         require(are_distinct(&drives), "ssd_pcie names a drive twice")?;
-        let cluster_ip = self.cluster_ip.and_then(|text| text.parse().ok());
-        let sends_logs = self.cluster_mode == ClusterMode::Docker;
-        require(cluster_ip.is_some() || !sends_logs, "cluster_ip must be an IP address")?;
         let parallel_adds = self.mcp_max_unavailable.unwrap_or(0);
         require(i32::try_from(parallel_adds).is_ok(), "mcp_max_unavailable is too large")?;
         Ok(Launch {
@@ -171,15 +219,16 @@ impl StartRequest {
             username: self.rpc_username,
             password: self.rpc_password,
             cluster: cluster_tag(&self.cluster_id)?,
-            namespace,
+            namespace: String::new(),
             image: self.spdk_image,
-            cores: cores(&self.l_cores)?,
+            cores: self.l_cores.as_deref().map(cores).transpose()?.unwrap_or_default(),
             drives,
             numa_node: self.socket.unwrap_or(0),
-            spdk_bytes: memory("spdk_mem", self.spdk_mem.unwrap_or(64 << 30))?,
+            spdk_bytes: memory("spdk_mem", self.spdk_mem.unwrap_or(default_spdk_bytes))?,
             system_bytes: memory("system_mem", self.system_mem.unwrap_or(4 << 30))?,
             total_bytes: self.total_mem.as_ref().map(total_memory).transpose()?.flatten(),
-            log_target: cluster_ip.filter(|_| sends_logs),
+            log_target: self.cluster_ip.and_then(|text| text.parse().ok()),
+            container: None,
             has_sidecar: false,
             tenant: None,
         })
@@ -198,6 +247,16 @@ impl Launch {
 
     pub fn cpus(&self) -> Vec<Cpu> {
         self.cores.iter().map(|(_, cpu)| *cpu).collect()
+    }
+
+    pub fn call_limits(&self) -> CallLimits {
+        self.container.as_ref().map_or_else(CallLimits::default, |it| CallLimits {
+            timeout: it
+                .timeout
+                .filter(|seconds| *seconds > 0)
+                .map(|it| Duration::from_secs(it.into())),
+            is_one_at_a_time: !it.multi_threading_enabled,
+        })
     }
 
     /// The bytes of hugepages that its pod asks for.
@@ -227,6 +286,10 @@ impl Launch {
             ("system_mem", self.system_bytes == other.system_bytes),
             ("total_mem", self.total_bytes == other.total_bytes),
             ("cluster_mode or cluster_ip", self.log_target == other.log_target),
+            (
+                "firewall_port, spdk_debug, timeout or multi_threading_enabled",
+                self.container == other.container,
+            ),
         ];
         fields.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
     }
@@ -293,11 +356,11 @@ pub(super) mod tests {
             "server_ip": "192.0.2.11", "rpc_port": 4420, "rpc_username": "user",
             "rpc_password": "SENTINEL", "l_cores": "0@2,1@3", "cluster_id": "8f3a21c4-77",
             "cluster_mode": "kubernetes", "spdk_image": "example.com/ultra:26", "socket": null,
-            "ssd_pcie": ["0000:41:00.0"], "fdb_connection": "ignored",
+            "ssd_pcie": ["0000:41:00.0"], "fdb_connection": "ignored", "timeout": "ignored",
         });
         body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         let request = serde_json::from_value::<StartRequest>(body);
-        request.map_err(|error| Error::BadArguments(error.to_string()))?.into_launch("own")
+        request.map_err(|error| Error::BadArguments(error.to_string()))?.for_pod("own")
     }
 
     pub fn launch(changes: Value) -> Launch {
@@ -326,6 +389,7 @@ pub(super) mod tests {
             json!({"server_ip": "10.0.1"}),
             json!({"rpc_password": 73_519}),
             json!({"rpc_password": ""}),
+            json!({"l_cores": null}),
             json!({"l_cores": "0@1; true"}),
             json!({"l_cores": "0@1,1@1"}),
             json!({"cluster_id": "../abc"}),

@@ -3,7 +3,21 @@
 use futures::future::BoxFuture;
 
 use super::{Error, Launch, StartRequest, StoredInstance, Workload};
+use crate::base::settings::Setting;
 use crate::host::slots::Config;
+use crate::parse_words;
+
+pub const RUNTIME: Setting =
+    Setting::value("runtime", "RUNTIME", "Where the node API starts SPDK: pod or docker")
+        .default("pod");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RuntimeKind {
+    Pod,
+    Docker,
+}
+
+parse_words!(RuntimeKind { "pod" => RuntimeKind::Pod, "docker" => RuntimeKind::Docker });
 
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
@@ -35,6 +49,17 @@ pub trait InstanceRuntime: Send + Sync {
 
     /// Never ends.
     fn watch<'a>(&'a self, observer: Observer<'a>) -> BoxFuture<'a, ()>;
+
+    /// Whether an instance is up just while its socket listens, so that the runtime is never asked.
+    /// For that, the sockets of simplyblock's own workloads must be in view too.
+    fn goes_by_socket(&self) -> bool {
+        false
+    }
+
+    /// Restarts the proxy that simplyblock has put on `port`, where that is a workload of its own.
+    fn restart_proxy(&self, _port: u16) -> Reply<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 /// What messages call a runtime's parts.

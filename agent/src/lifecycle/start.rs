@@ -174,7 +174,7 @@ impl Manager {
     async fn make_socket_folder(&self, port: u16) -> Result<(), Error> {
         SocketPath::parse(&self.socket(port).to_string_lossy())
             .map_err(|cause| Error::Refused(format!("--run-dir is too long: {cause}")))?;
-        let folder = socket_folder(&self.parts.host.run_dir, port);
+        let folder = socket_folder(&self.parts.socket_dir, port);
         blocking(move || {
             // The socket has no password.
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);

@@ -9,7 +9,8 @@ pub struct Workload {
     pub namespace: String,
     pub uid: String,
     pub port: u16,
-    pub cluster: String,
+    /// A container of simplyblock's making does not tell.
+    pub cluster: Option<String>,
     /// The id of our record, if we made the workload.
     pub start_id: Option<String>,
     pub drives: Vec<PciAddress>,
@@ -34,8 +35,9 @@ impl Workload {
         self.phase != Phase::Ended
     }
 
-    /// A caller that names no cluster means any.
+    /// A caller that names no cluster means any, and a workload that names none is any caller's.
     pub fn is_instance(&self, port: u16, cluster: Option<&str>) -> bool {
-        self.port == port && cluster.is_none_or(|cluster| cluster == self.cluster)
+        self.port == port
+            && cluster.zip(self.cluster.as_deref()).is_none_or(|(asked, own)| asked == own)
     }
 }

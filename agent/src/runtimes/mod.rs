@@ -1,4 +1,6 @@
-//! Where an SPDK process runs. Each folder is one `InstanceRuntime`.
+//! Where an SPDK process runs. `docker` and `pod` are each an `InstanceRuntime`, and share the rest.
 
+pub mod docker;
+mod images;
 pub mod pod;
 pub mod preparation;

@@ -159,6 +159,22 @@ impl Guest {
         ))
     }
 
+    /// The driver that a drive is bound to.
+    #[track_caller]
+    pub fn driver(&mut self, address: &str) -> String {
+        self.output(&format!("cd -P /sys/bus/pci/devices/{address}/driver; echo ${{PWD##*/}}"))
+    }
+
+    /// Whether a process has a drive's vfio group, which the kernel lets one at a time open.
+    #[track_caller]
+    pub fn is_held(&mut self, address: &str) -> bool {
+        let opened = self.run(&format!(
+            "cd -P /sys/bus/pci/devices/{address}/iommu_group; : </dev/vfio/${{PWD##*/}}"
+        ));
+        assert!(opened.code == Some(0) || opened.stderr.contains("busy"), "{opened:?}");
+        opened.code != Some(0)
+    }
+
     /// Plugs `disk` into a spare port, and waits for its block device. A known serial keeps its data.
     #[track_caller]
     pub fn plug(&mut self, disk: &Disk) {

@@ -12,6 +12,7 @@
 mod channel;
 mod disk;
 mod guest;
+pub mod link;
 mod machine;
 
 pub use disk::Disk;

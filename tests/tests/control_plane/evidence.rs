@@ -1,14 +1,12 @@
-//! Whether the pods, SPDK and the drives are as the control plane's records say.
+//! Whether the pods or containers, SPDK and the drives are as the control plane's records say.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::paths;
 use spdk_agent_tests::http::Endpoint;
 
 use crate::site::{Mode, Shape, Site, serial};
@@ -25,8 +23,11 @@ impl Site<'_> {
             assert_eq!(node["iobuf_small_pool_count"], slot["small_pool_count"]);
             self.assert_online(node);
         }
-        assert_eq!(self.pods(), BTreeSet::from_iter(nodes.iter().map(|node| self.pod_name(node))));
-        assert_eq!(self.kubelet.running(), nodes.len());
+        assert_eq!(
+            self.workloads(),
+            BTreeSet::from_iter(nodes.iter().map(|node| self.workload_name(node)))
+        );
+        assert_eq!(self.runtime.running(), nodes.len());
         nodes
     }
 
@@ -34,10 +35,12 @@ impl Site<'_> {
     pub fn assert_online(&mut self, node: &Value) {
         assert_eq!(self.plane.check(node), "online");
         let node = &self.plane.reread(node);
-        let pod = self.pod(node).expect("the node's pod");
-        assert_eq!(pod["status"]["phase"], "Running");
-        let sidecar = (self.mode == Mode::Hosted).then_some("spdk-proxy-container");
-        assert_eq!(pod["spec"]["containers"][1]["name"].as_str(), sidecar);
+        if self.mode != Mode::Docker {
+            let pod = self.pod(node).expect("the node's pod");
+            assert_eq!(pod["status"]["phase"], "Running");
+            let sidecar = (self.mode == Mode::Hosted).then_some("spdk-proxy-container");
+            assert_eq!(pod["spec"]["containers"][1]["name"].as_str(), sidecar);
+        }
         let spdk = self.spdk(node);
         let has_bdev = |name: &Value| spdk["bdevs"][text(name)].is_object();
 
@@ -64,7 +67,7 @@ impl Site<'_> {
     #[track_caller]
     pub fn assert_down(&mut self, node: &Value, status: &str) -> Vec<Option<usize>> {
         assert_eq!(self.plane.check(node), status);
-        assert_eq!(self.pod(node), None);
+        assert!(!self.workloads().contains(&self.workload_name(node)));
         assert!(UnixStream::connect(self.socket(node)).is_err());
         assert!(!Endpoint::at((self.worker.listen, port(node))).is_open());
         let drives = list(&node["nvme_devices"]).iter().map(|it| text(&it["pcie_address"]));
@@ -85,29 +88,10 @@ impl Site<'_> {
         serde_json::from_str::<Value>(&line).expect("a reply")["result"].take()
     }
 
-    pub fn pod_name(&self, node: &Value) -> String {
-        format!("snode-spdk-pod-{}-{}", port(node), &text(&node["cluster_id"])[..6])
-    }
-
-    /// The names of the worker's SPDK pods.
-    pub fn pods(&self) -> BTreeSet<String> {
-        let selector = format!("spec.nodeName={}&labelSelector=role", self.worker.name);
-        let pods = self.cluster.admin.list(&format!("{}?fieldSelector={selector}", paths::PODS));
-        pods.iter().map(|pod| text(&pod["metadata"]["name"]).to_owned()).collect()
-    }
-
     /// Empty if the drive has none.
     pub fn driver(&self, address: &str) -> String {
         let link = fs::read_link(self.host.path(format!("/sys/bus/pci/devices/{address}/driver")));
         link.unwrap_or_default().file_name().unwrap_or_default().to_string_lossy().into()
-    }
-
-    pub fn pod(&self, node: &Value) -> Option<Value> {
-        self.cluster.admin.get(&format!("{}/{}", paths::PODS, self.pod_name(node)))
-    }
-
-    fn socket(&self, node: &Value) -> PathBuf {
-        self.path(&format!("run/spdk_{}/spdk.sock", port(node)))
     }
 
     /// The used entries of its GPT, if it has one. The kernel must have the drive.

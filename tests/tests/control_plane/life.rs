@@ -1,7 +1,7 @@
 //! A storage node from its add to its removal.
 
 use serde_json::{Value, json};
-use spdk_agent_tests::cluster::{Cluster, poll};
+use spdk_agent_tests::cluster::Cluster;
 use spdk_agent_tests::snode::Snode;
 use spdk_agent_tests::{Agent, eventually};
 
@@ -27,6 +27,10 @@ pub fn two_slots_in_the_daemon_set(cluster: &Cluster) {
     live(Site::new(cluster, "hoste2", Mode::Hosted, Shape::TwoSlots));
 }
 
+pub fn two_slots_under_docker(cluster: &Cluster) {
+    live(Site::new(cluster, "plain2", Mode::Docker, Shape::TwoSlots));
+}
+
 /// All happens to the first node. A second one keeps its SPDK throughout.
 fn live(mut site: Site) {
     let agent = site.launch().spawn();
@@ -39,7 +43,10 @@ fn live(mut site: Site) {
     shut_down_and_restart(&mut site, node);
     restart_after_a_crash(&mut site, node);
     remove(&mut site, node);
-    assert_eq!((site.pods().len(), site.kubelet.running()), (neighbours.len(), neighbours.len()));
+    assert_eq!(
+        (site.workloads().len(), site.runtime.running()),
+        (neighbours.len(), neighbours.len())
+    );
     add_again(&mut site, node);
     assert_eq!(pids(&site, neighbours), untouched);
     let of_is_up = [("route", "spdk_process_is_up"), ("outcome", "refused")];
@@ -96,11 +103,7 @@ fn shut_down_and_restart(site: &mut Site, node: &Value) {
 
 fn restart_after_a_crash(site: &mut Site, node: &Value) {
     let pid = site.spdk(node)["pid"].take();
-    site.kubelet.crash(&site.pod_name(node));
-    poll("the kubelet has reported it", || {
-        let pod = site.pod(node).expect("the node's pod");
-        pod["status"]["containerStatuses"][0]["state"].get("terminated").cloned()
-    });
+    site.crash(node);
     let is_up = format!("spdk_process_is_up?rpc_port={}", port(node));
     eventually("the agent has noticed", || {
         Snode::at(site.worker.listen).get(&is_up).envelope["status"] == false

@@ -1,12 +1,14 @@
-//! simplyblock's control plane itself, against the agent under our chart and in its DaemonSet.
+//! simplyblock's control plane itself, against the agent under our chart, in its DaemonSet and with Docker.
 
 // It tells clippy that the scenarios are tests, though they have no `#[test]` of their own.
 #![cfg(test)]
 
+mod docker_starts;
 mod evidence;
 mod interruptions;
 mod life;
 mod plane;
+mod runtime;
 mod site;
 mod two_clusters;
 
@@ -30,8 +32,11 @@ fn main() -> ExitCode {
                 life::one_slot_in_the_daemon_set,
                 life::two_slots_under_our_chart,
                 life::two_slots_in_the_daemon_set,
+                life::two_slots_under_docker,
                 interruptions::an_add_goes_on_through_roll_outs_of_the_daemon_set,
                 interruptions::an_add_goes_on_through_handovers,
+                docker_starts::a_slow_pull_and_a_killed_agent_leave_the_next_start_possible,
+                docker_starts::without_multi_threading_spdk_gets_one_call_at_a_time,
             ],
         )
         .finish()

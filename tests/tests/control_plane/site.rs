@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use spdk_agent_tests::cluster::{Cluster, Worker};
 use spdk_agent_tests::fake_host::FakeHost;
-use spdk_agent_tests::kubelet::StandIn;
 use spdk_agent_tests::sbctl::Release;
 use spdk_agent_tests::snode::{NODE_API_PORT, script};
 use spdk_agent_tests::{Launch, Process, agent_binary, eventually, run};
 
 use crate::plane::Plane;
+use crate::runtime::Runtime;
 
 pub const ADDED: &str = "Node add result: Success";
 pub const TENANTS: &str = "blue=5000,green=5001";
@@ -23,6 +23,8 @@ pub enum Mode {
     Chart,
     /// simplyblock's operator, in its DaemonSet. A sidecar of each SPDK pod serves RPC.
     Hosted,
+    /// An administrator, without Kubernetes. The cluster plays no part.
+    Docker,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +44,7 @@ pub struct Site<'a> {
     pub mode: Mode,
     pub shape: Shape,
     pub plane: Plane,
-    pub kubelet: StandIn,
+    pub runtime: Runtime,
     _kernel: Process,
 }
 
@@ -50,7 +52,7 @@ impl<'a> Site<'a> {
     /// `name` has six characters, with which the cluster's id and so the pods' names start.
     pub fn new(cluster: &'a Cluster, name: &str, mode: Mode, shape: Shape) -> Self {
         let worker = match mode {
-            Mode::Chart => cluster.worker(name),
+            Mode::Chart | Mode::Docker => cluster.worker(name),
             Mode::Hosted => cluster.hosted_worker(name),
         };
         let host = FakeHost::new(worker.folder.join("host"));
@@ -69,16 +71,19 @@ impl<'a> Site<'a> {
             kernel.assert_running();
             kernel.stdout().contains("ready")
         });
-        let kubelet = start_kubelet(cluster, &worker);
+        let runtime = Runtime::start(cluster, &worker, mode);
 
         let mut plane = Plane::start(cluster, &worker, name, NODE_API_PORT);
-        let settings = match shape {
+        let mut settings = match shape {
             Shape::OneSlot => json!({}),
             Shape::TwoSlots => json!({"spdk_vcpu_count": 12, "max_subsys": 20}),
             Shape::TwoTenants => json!({"spdk_vcpu_count": 4, "max_subsys": 20}),
         };
+        if mode == Mode::Docker {
+            settings["mode"] = "docker".into();
+        }
         plane.call(json!(["create_cluster", format!("{name}00-4d0b"), settings]));
-        let site = Self { cluster, worker, host, mode, shape, plane, kubelet, _kernel: kernel };
+        let site = Self { cluster, worker, host, mode, shape, plane, runtime, _kernel: kernel };
         site.configure();
         site
     }
@@ -96,6 +101,7 @@ impl<'a> Site<'a> {
         command.env("KUBECONFIG", &self.worker.kubeconfig).current_dir(&self.worker.folder);
         match self.mode {
             Mode::Chart => command.env("NODE_NAME", &self.worker.name),
+            Mode::Docker => command.env_remove("KUBECONFIG"),
             Mode::Hosted => {
                 command.env("SPDK_AGENT_HOSTED", "true").env("HOSTNAME", &self.worker.name)
             }
@@ -107,6 +113,9 @@ impl<'a> Site<'a> {
         match self.mode {
             Mode::Chart => self.worker.launch(),
             Mode::Hosted => self.worker.hosted_launch(),
+            Mode::Docker => (self.worker.launch().without("NODE_NAME").without("KUBECONFIG"))
+                .flag("--runtime", "docker")
+                .env("DOCKER_HOST", format!("unix://{}", self.path("docker.sock").display())),
         }
     }
 
@@ -142,21 +151,4 @@ impl Shape {
 
 pub fn serial(address: &str) -> String {
     format!("S{}", &address[5..7])
-}
-
-/// Its SPDK knows only what the pod tells it.
-fn start_kubelet(cluster: &Cluster, worker: &Worker) -> StandIn {
-    let (sandbox, folder) = (cluster.sandbox.clone(), worker.folder.clone());
-    StandIn::start_with(cluster, worker, move |pod, socket| {
-        let container = &pod["spec"]["containers"][0];
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let variables = container["env"].as_array().expect("variables").iter();
-        let [.., cores, _memory] = &container["command"].as_array().expect("a command")[..] else {
-            panic!("the launcher lacks its arguments: {container}");
-        };
-        let mut spdk = script(&sandbox, Release::Beta, "fake_spdk.py");
-        spdk.arg(&folder).arg(socket).arg(text(cores));
-        spdk.envs(variables.map(|it| (text(&it["name"]), text(&it["value"]))));
-        spdk
-    })
 }

@@ -75,7 +75,7 @@ pub fn a_second_cluster_waits_until_the_first_has_left(cluster: &Cluster) {
         assert_eq!(plane.call(json!(["attempt", ADD]))["status"], "suspended");
         let is_refusal = |line: &str| line.contains(route) && line.contains("to cluster first0");
         assert!(agent.process.log().lines().any(is_refusal), "{route}");
-        assert_eq!((plane.nodes(), site.pods().len(), &site.slots()), (Vec::new(), 0, &slots));
+        assert_eq!((plane.nodes(), site.workloads().len(), &site.slots()), (Vec::new(), 0, &slots));
     }
     assert_eq!(Footprint::of(&site, &first), footprint);
 

@@ -43,6 +43,10 @@ fn every_operation_takes_its_example_needs_what_it_requires_and_answers_as_descr
         for (method, operation) in fields(methods) {
             let (example, required) = arguments(operation);
             let reply = call(&api, method, path, example.clone());
+            if operation["x-docker-only"] == true {
+                reply.assert_failed(404, "no such route");
+                continue;
+            }
             assert!(matches!(reply.status, 200 | 500), "{path}: {reply:?}");
 
             for name in example.keys() {

@@ -6,9 +6,10 @@
 mod guest;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
+use spdk_agent_tests::package::{pack, repository};
 use spdk_agent_tests::{Launch, Process, Sandbox, Suite, agent_binary, run, scenarios, wait_for};
 
 fn main() -> ExitCode {
@@ -23,16 +24,6 @@ fn main() -> ExitCode {
         )
         .in_sequence("guest with systemd", guest::boot_with_package, guest::SCENARIOS)
         .finish()
-}
-
-fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
-
-/// Builds the packages, and returns their paths, one on each line.
-fn pack(sandbox: &Sandbox) -> String {
-    let mut dist = sandbox.command(repository("scripts/dist.sh"));
-    run(dist.arg(agent_binary()).arg(sandbox.path("dist"))).success()
 }
 
 fn assert_demo_works(sandbox: &Sandbox, binary: &Path) {

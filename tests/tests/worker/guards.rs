@@ -32,7 +32,7 @@ pub fn the_node_api_refuses_them(worker: &mut Worker) {
         bind("spdk", &address).assert_failed(500, reason);
         body["ssd_pcie"] = json!([worker.drives.free[0], address]);
         start(&body).assert_failed(200, reason);
-        assert_eq!(worker.driver(&address), "nvme");
+        assert_eq!(worker.guest.driver(&address), "nvme");
     }
     assert!(worker.pods(SPDK_POD).is_empty());
     let read_back = "echo more >>/srv/data; sync /srv/data; head -1 /srv/data";
@@ -51,5 +51,5 @@ pub fn without_a_view_of_the_host_the_agent_changes_no_drive(worker: &mut Worker
     assert_eq!(get("check").results(), true);
     let written = worker.drives.written.clone();
     bind("spdk", &written).assert_failed(500, "it is not in view");
-    assert_eq!(worker.driver(&written), "nvme");
+    assert_eq!(worker.guest.driver(&written), "nvme");
 }

@@ -38,8 +38,8 @@ pub fn add(worker: &mut Worker) {
 pub fn assert_holds_its_drives(worker: &mut Worker) {
     assert_eq!(get("info").results()["spdk_pcie_list"], json!(worker.drives.free));
     for address in worker.drives.free.clone() {
-        assert_eq!(worker.driver(&address), "vfio-pci");
-        assert!(is_held(worker, &address));
+        assert_eq!(worker.guest.driver(&address), "vfio-pci");
+        assert!(worker.guest.is_held(&address));
     }
     bind("nvme", &worker.drives.free[0]).assert_failed(500, "is in use");
 }
@@ -48,19 +48,10 @@ pub fn shut_down(worker: &mut Worker) {
     assert_eq!(process("kill").results(), true);
     assert_eq!(process("is_up").envelope["status"], false);
     for address in worker.drives.free.clone() {
-        assert!(!is_held(worker, &address));
+        assert!(!worker.guest.is_held(&address));
         assert_eq!(bind("nvme", &address).results(), true);
-        assert_eq!(worker.driver(&address), "nvme");
+        assert_eq!(worker.guest.driver(&address), "nvme");
     }
     worker.await_none(SPDK_POD);
     assert!(!rpc().is_open());
-}
-
-/// The kernel lets one process at a time open a vfio group.
-fn is_held(worker: &mut Worker, address: &str) -> bool {
-    let opened = worker.guest.run(&format!(
-        "cd -P /sys/bus/pci/devices/{address}/iommu_group; : </dev/vfio/${{PWD##*/}}"
-    ));
-    assert!(opened.code == Some(0) || opened.stderr.contains("busy"), "{opened:?}");
-    opened.code != Some(0)
 }

@@ -1,40 +1,28 @@
-//! The link between the guest and the sandbox, which is all that the guest can reach.
+//! What pods need of the link between the guest and the sandbox.
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 use spdk_agent_tests::cluster::{API_PORT, API_SERVICE_ADDRESS};
-use spdk_agent_tests::qemu::Guest;
+use spdk_agent_tests::qemu::link;
+pub use spdk_agent_tests::qemu::link::{
+    GATEWAY, GUEST_ADDRESS as NODE_ADDRESS, INTERFACE, TAP, join,
+};
 use spdk_agent_tests::{Sandbox, run};
 
-pub const TAP: &str = "tap0";
-/// The sandbox's end, from which the control plane calls.
-pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
-pub const NODE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 2);
-pub const INTERFACE: &str = "eth0";
 /// As the guest's CNI config has it.
 const POD_NETWORK: &str = "192.0.2.0/24";
 
 pub fn lay(sandbox: &Sandbox) {
+    link::lay(sandbox);
     for command in [
-        format!("tuntap add {TAP} mode tap"),
-        format!("address add {GATEWAY}/24 dev {TAP}"),
-        format!("link set {TAP} up"),
         format!("route add {POD_NETWORK} via {NODE_ADDRESS}"),
         format!("address add {API_SERVICE_ADDRESS} dev lo"),
     ] {
         run(sandbox.command("ip").args(command.split(' '))).success();
     }
     serve_the_api_service();
-}
-
-pub fn join(guest: &mut Guest) {
-    guest.output(&format!(
-        "modprobe virtio_net
-         ip address add {NODE_ADDRESS}/24 dev {INTERFACE}; ip link set {INTERFACE} up
-         ip route add default via {GATEWAY}"
-    ));
 }
 
 /// Does what kube-proxy would, so that pods need no variables beyond the kubelet's.

@@ -99,12 +99,6 @@ impl Worker {
     pub fn kubectl(&self, arguments: &[&str]) -> Finished {
         patiently(self.cluster.kubectl().args(arguments))
     }
-
-    /// The driver that the guest's kernel has a drive bound to.
-    pub fn driver(&mut self, address: &str) -> String {
-        self.guest
-            .output(&format!("cd -P /sys/bus/pci/devices/{address}/driver; echo ${{PWD##*/}}"))
-    }
 }
 
 impl Drop for Worker {

@@ -1,4 +1,4 @@
-//! Who may call an API that can start a privileged pod and wipe a disk.
+//! Who may call an API that can start a privileged container and wipe a disk.
 
 use std::net::IpAddr;
 
@@ -35,11 +35,11 @@ impl Access {
         } else if self.insecure || admits_all {
             Verdict::Open(
                 "the node API is open to anyone who can reach it, \
-                 and it can start a privileged pod and wipe a disk",
+                 and it can start a privileged container and wipe a disk",
             )
         } else {
             Verdict::Shut(
-                "the node API stays shut, because anyone could use it to start a privileged pod \
+                "the node API stays shut, because anyone could use it to start a privileged container \
                  or wipe a disk. Require client certificates (SB_TLS_SERVE=true and \
                  SB_TLS_CLIENT_AUTH=required), list the callers' networks with --node-api-allow, \
                  or give --insecure-node-api",

@@ -60,7 +60,7 @@ mod tests {
 
     #[test]
     fn a_crowd_on_one_route_is_bounded_and_leaves_the_others_their_places() {
-        let (admission, route) = (Admission::default(), |path| Route::at(path).unwrap());
+        let (admission, route) = (Admission::default(), |path| Route::at(path, false).unwrap());
         let admit = |path, bytes| admission.admit(route(path), bytes).now_or_never();
         let running =
             Vec::from_iter((0..PLACES).map(|_| admit("/snode/info", 0).unwrap().unwrap()));

@@ -10,7 +10,7 @@ use super::arguments::Arguments;
 use super::routes::Route;
 
 /// The arguments that say what a call acts on. No other is logged, so a new secret is safe too.
-const SUBJECTS: [&str; 12] = [
+const SUBJECTS: [&str; 15] = [
     "rpc_port",
     "cluster_id",
     "namespace",
@@ -23,6 +23,9 @@ const SUBJECTS: [&str; 12] = [
     "ssd_list",
     "lblk_serials",
     "name",
+    "ip",
+    "port",
+    "nqn",
 ];
 const LONGEST_FIELD: usize = 1000;
 

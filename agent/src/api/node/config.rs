@@ -1,5 +1,6 @@
 //! The routes that concern the slots' config and their CPUs.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::SystemTime;
@@ -12,7 +13,7 @@ use super::answer::{Answer, DONE, Error};
 use super::arguments::{NoArguments, Number};
 use super::state::{Machine, RouteState};
 use crate::host::slots::cpus::Cpu;
-use crate::host::slots::{self, MAX_LVOL, SlotEdit, Topology};
+use crate::host::slots::{self, Config, MAX_LVOL, SlotEdit, Topology};
 
 /// SPDK's container writes here the CPUs that the kubelet gave it.
 const ALLOWED_LIST: &str = "allowed_list";
@@ -40,15 +41,27 @@ pub async fn persist(state: &RouteState, Edit(edit): Edit) -> Answer {
 /// Every failure raises, since the job that calls this looks only at the status.
 pub async fn apply(state: &RouteState, _: NoArguments) -> Answer {
     state.require_view().await?;
-    state.blocking(|machine| check_and_reserve(machine).map_err(Error::fault)).await?;
+    state.blocking(|it| check_and_reserve(it, slots::hugepage_need).map_err(Error::fault)).await?;
     Ok(DONE)
 }
 
-fn check_and_reserve(machine: &Machine) -> anyhow::Result<()> {
+/// Every failure raises, since an add goes on after any 200. A pod's start reserves by itself.
+pub async fn set_hugepages(state: &RouteState, _: NoArguments) -> Answer {
+    if state.is_docker {
+        let reserve = |it: &Machine| check_and_reserve(it, slots::docker_hugepage_need);
+        state.blocking(move |it| reserve(it).map_err(Error::fault)).await?;
+    }
+    Ok(DONE)
+}
+
+fn check_and_reserve(
+    machine: &Machine,
+    need: fn(&Config) -> BTreeMap<u32, u64>,
+) -> anyhow::Result<()> {
     let config = machine.store.read()?.config;
     let allowed = slots::allowed_cpus(&machine.host, &Cpus::read(&machine.host)?)?;
     slots::check_applicable(&config, &allowed)?;
-    for (socket, pages) in slots::hugepage_need(&config) {
+    for (socket, pages) in need(&config) {
         machine.hugepages.reserve(socket, pages)?;
     }
     Ok(())

@@ -49,8 +49,9 @@ pub struct Partitions {
     nbd_device: String,
     #[schemars(range(max = 100))]
     jm_percent: Number<u32>,
+    /// By default 0, and 1 under Docker
     #[schemars(range(max = 127))]
-    num_partitions: Number<u32>,
+    num_partitions: Option<Number<u32>>,
     /// 0 divides the rest
     #[schemars(range(max = 100))]
     partition_percent: Number<u32>,
@@ -61,7 +62,7 @@ impl Default for Partitions {
         Self {
             nbd_device: "/dev/nbd0".into(),
             jm_percent: Number(3),
-            num_partitions: Number(0),
+            num_partitions: None,
             partition_percent: Number(0),
         }
     }
@@ -158,7 +159,7 @@ pub async fn partition(state: &RouteState, arguments: Partitions) -> Answer {
     let name = format!("nbd{}", number.ok_or_else(bad_name)?);
     let layout = Layout {
         journal_percent: arguments.jm_percent.0,
-        partitions: arguments.num_partitions.0,
+        partitions: arguments.num_partitions.map_or(state.is_docker.into(), |it| it.0),
         partition_percent: arguments.partition_percent.0,
     };
     if layout.partition_percent > 100 {

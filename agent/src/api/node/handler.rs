@@ -30,7 +30,7 @@ pub struct NodeApi {
 
 impl Handler for NodeApi {
     async fn handle(&self, request: Request, peer: &Peer) -> Result<Response, HangUp> {
-        let answer = match Route::at(request.uri().path()) {
+        let answer = match Route::at(request.uri().path(), self.state.is_docker) {
             Some(route) if route.effect == Effect::Changes => {
                 self.change(route, request, peer).await
             }

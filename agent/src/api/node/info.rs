@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind::PermissionDenied;
+use std::time::Duration;
 
 use nix::unistd::geteuid;
 use probes::cpu::{self, Cpus};
@@ -16,11 +17,13 @@ use super::answer::{Answer, Error, result};
 use super::arguments::NoArguments;
 use super::state::{Machine, RouteState};
 use crate::base::names::first_segment;
+use crate::base::program;
 use crate::host::slots::{KnownDrive, ReadError};
 
 const CLUSTER_ID: &str = "/etc/foundationdb/sbcli_cluster_id";
 /// What the control plane stores for a frequency that is not known.
 const UNKNOWN_HZ: u64 = 1;
+const LSBLK_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Info {
@@ -43,6 +46,9 @@ pub struct Info {
     nodes_config: Value,
     #[serde(flatten)]
     devices: Devices,
+    /// Under Docker: what `lsblk --json` prints, unless that fails
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lsblk: Option<Map<String, Value>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -76,13 +82,24 @@ struct KernelDevice {
 }
 
 pub async fn describe(state: &RouteState, _: NoArguments) -> Answer<Info> {
-    let described = state.blocking(info).await?;
-    if !described.system_id.is_empty() {
-        return Ok(described);
+    let mut described = state.blocking(info).await?;
+    if described.system_id.is_empty() {
+        // A host without DMI has its id in /etc.
+        state.require_view().await?;
+        described = state.blocking(info).await?;
     }
-    // A host without DMI has its id in /etc.
-    state.require_view().await?;
-    state.blocking(info).await
+    if state.is_docker {
+        // Without the key, the control plane looks for no new drives.
+        let listed = state.blocking(|machine| lsblk(&machine.host).map_err(Error::fault)).await;
+        described.lsblk = listed.inspect_err(|error| tracing::warn!("{error}")).ok();
+    }
+    Ok(described)
+}
+
+fn lsblk(host: &Host) -> anyhow::Result<Map<String, Value>> {
+    let mut command = program::command("lsblk");
+    command.arg("--json").arg("--sysroot").arg(host.root());
+    Ok(serde_json::from_str(&program::finish(&mut command, LSBLK_PATIENCE)?)?)
 }
 
 pub async fn scan_devices(state: &RouteState, _: NoArguments) -> Answer<Devices> {
@@ -121,6 +138,7 @@ fn info(machine: &Machine) -> Answer<Info> {
         system_id: system_id(host)?,
         cluster_id: host.read(CLUSTER_ID)?.unwrap_or_default(),
         cloud_instance: Map::new(),
+        lsblk: None,
         cpu_count: cpus.online.len(),
         cpu_hz: cpu_hz(machine),
         cpu_topology: cpus.nodes,

@@ -13,8 +13,8 @@ use super::state::RouteState;
 use crate::base::files;
 
 const FOLDER: &str = "dhchap_keys";
-/// Where an SPDK pod has our state folder.
-const STATE_DIR_IN_POD: &str = "/etc/simplyblock";
+/// Where SPDK's container has our state folder.
+const STATE_DIR_IN_CONTAINER: &str = "/etc/simplyblock";
 const LONGEST_NAME: usize = 255;
 
 #[derive(Deserialize, JsonSchema)]
@@ -34,7 +34,7 @@ pub async fn write(state: &RouteState, key: Key) -> Answer<PathBuf> {
             "name must be 1 to {LONGEST_NAME} letters, digits, dashes and underscores"
         )));
     }
-    let is_for_pod = state.is_in_cluster;
+    let is_contained = state.is_contained;
     state
         .blocking(move |machine| {
             let state_dir = std::path::absolute(&machine.state_dir).map_err(Error::fault)?;
@@ -42,7 +42,7 @@ pub async fn write(state: &RouteState, key: Key) -> Answer<PathBuf> {
             let folder =
                 machine.reach.tenant().map_or(FOLDER.into(), |it| format!("{FOLDER}.{it}"));
             store(&state_dir.join(&folder), &key).map_err(Error::fault)?;
-            let seen_as = if is_for_pod { Path::new(STATE_DIR_IN_POD) } else { &state_dir };
+            let seen_as = if is_contained { Path::new(STATE_DIR_IN_CONTAINER) } else { &state_dir };
             Ok(seen_as.join(folder).join(key.name))
         })
         .await

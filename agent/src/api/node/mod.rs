@@ -10,6 +10,7 @@ mod arguments;
 mod audit;
 mod config;
 mod drives;
+mod fabrics;
 mod handler;
 mod info;
 mod keys;

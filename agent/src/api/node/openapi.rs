@@ -5,7 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::answer::Answer;
-use super::routes::{Effect, PREFIX, ROOT, ROUTES, Route};
+use super::routes::{DOCKER_ROUTES, Effect, PREFIX, ROOT, ROUTES, Route};
 use super::state::RouteState;
 use crate::base::generated::assert_current;
 
@@ -60,6 +60,10 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         operation["x-audited"] = true.into();
     }
 
+    if DOCKER_ROUTES.iter().any(|it| it.name == route.name) {
+        operation["x-docker-only"] = true.into();
+    }
+
     let examples = arguments.as_object_mut().unwrap().shift_remove("examples");
     if let Some(fields) = arguments["properties"].as_object() {
         let example = &examples.expect("a type of arguments has an example")[0];
@@ -105,7 +109,7 @@ fn document() -> Value {
     let mut generator =
         settings.with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
     let mut paths = json!({"/": {"get": operation(&ROOT, &mut generator)}});
-    for route in ROUTES {
+    for route in ROUTES.iter().chain(DOCKER_ROUTES) {
         paths[format!("{PREFIX}{}", route.name)][route.method.to_lowercase()] =
             operation(route, &mut generator);
     }

@@ -3,9 +3,9 @@
 use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::answer::{Answer, DONE, Error};
+use super::answer::{Answer, DONE, Done, Error};
 use super::arguments::Number;
 use super::state::RouteState;
 use crate::lifecycle::{self, StartRequest};
@@ -27,9 +27,33 @@ pub struct Process {
 }))]
 pub struct Start(StartRequest);
 
-pub async fn start(state: &RouteState, Start(request): Start) -> Answer<String> {
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Started {
+    Pod(String),
+    Container(Done),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(example = serde_json::json!({"rpc_port": 4422}))]
+pub struct Proxy {
+    /// Required under Docker
+    rpc_port: Option<Number<u16>>,
+}
+
+pub async fn start(state: &RouteState, Start(request): Start) -> Answer<Started> {
     state.require_view().await?;
-    Ok(state.lifecycle.start(request, state.reach().clone()).await?)
+    let name = state.lifecycle.start(request, state.reach().clone()).await?;
+    Ok(if state.is_docker { Started::Container(DONE) } else { Started::Pod(name) })
+}
+
+pub async fn restart_proxy(state: &RouteState, Proxy { rpc_port }: Proxy) -> Answer {
+    if state.is_docker {
+        let Number(port) = rpc_port.ok_or(Error::bad_arguments("missing field `rpc_port`"))?;
+        state.require_instance(port, None)?;
+        state.lifecycle.restart_proxy(port).await?;
+    }
+    Ok(DONE)
 }
 
 /// Every failure raises, since the control plane goes on to wipe drives after any 200.

@@ -10,7 +10,7 @@ use tracing::Instrument;
 use super::answer::{Answer, DONE, result};
 use super::arguments::{Arguments, NoArguments};
 use super::state::RouteState;
-use super::{config, drives, info, keys, network, processes, threads};
+use super::{config, drives, fabrics, info, keys, network, processes, threads};
 
 pub const PREFIX: &str = "/snode/";
 
@@ -67,7 +67,8 @@ pub static ROUTES: &[Route] = &[
     route!(GET "blockdevices", Reads, info::block_devices,
         "Every disk and partition" => "Never a partial list"),
     route!(POST "spdk_process_start", Changes, processes::start,
-        "Create an instance's pod and open its RPC port" => "The pod's name", may_refuse),
+        "Create an instance's pod or container, and open its RPC port"
+        => "The pod's name, or true under Docker", may_refuse),
     route!(GET "spdk_process_is_up", ReadsInstances, processes::is_up,
         "Whether an instance runs", may_refuse),
     route!(GET "spdk_process_kill", Changes, processes::kill,
@@ -107,18 +108,29 @@ pub static ROUTES: &[Route] = &[
         => "Whether ifname has a carrier", may_refuse),
     route!(POST "write_key_file", Changes, keys::write,
         "Store a key for SPDK's keyring" => "The file's path, as SPDK sees it"),
-    // These have work to do only under Docker.
-    route!(POST "set_hugepages", Reads, do_nothing, "Does nothing"),
-    route!(GET "spdk_proxy_restart", Reads, do_nothing, "Does nothing"),
+    route!(POST "set_hugepages", Changes, config::set_hugepages,
+        "Under Docker, reserve the config's hugepages; otherwise nothing"),
+    route!(GET "spdk_proxy_restart", Changes, processes::restart_proxy,
+        "Under Docker, restart a proxy container of simplyblock's; otherwise nothing", may_refuse),
     route!(POST "join_swarm", Reads, do_nothing, "Does nothing"),
     route!(GET "leave_swarm", Reads, do_nothing, "Does nothing"),
 ];
 
+/// They exist only with `--runtime docker`.
+#[rustfmt::skip]
+pub static DOCKER_ROUTES: &[Route] = &[
+    route!(POST "nvme_connect", Changes, fabrics::connect,
+        "Connect the worker to an NVMe/TCP subsystem", may_refuse),
+    route!(POST "disconnect_nqn", Changes, fabrics::disconnect,
+        "Disconnect a subsystem that the host does not use" => "Always 0", may_refuse),
+];
+
 impl Route {
-    pub fn at(path: &str) -> Option<&'static Self> {
+    pub fn at(path: &str, is_docker: bool) -> Option<&'static Self> {
+        let mut routes = ROUTES.iter().chain(DOCKER_ROUTES.iter().filter(|_| is_docker));
         match path.trim_end_matches('/') {
             "" => Some(&ROOT),
-            path => ROUTES.iter().find(|route| Some(route.name) == path.strip_prefix(PREFIX)),
+            path => routes.find(|route| Some(route.name) == path.strip_prefix(PREFIX)),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::base::tls::{ClientAuth, ServerTls, ServerTlsSettings};
 use crate::host::drives::{BindOptions, Reach};
 use crate::host::slots::Tenant;
 use crate::instances::LISTEN;
+use crate::lifecycle::runtime::{RUNTIME, RuntimeKind};
 
 const PORT: Setting =
     Setting::value("node-api-port", "PORT", "Port of the node API, unless there are --tenants")
@@ -60,6 +61,7 @@ pub struct NodeApiSettings {
     /// What the control plane must call this worker, for its DNS names to resolve.
     pub(super) hostname: Option<String>,
     pub(super) is_in_cluster: bool,
+    pub(super) is_docker: bool,
 }
 
 impl NodeApiSettings {
@@ -79,6 +81,7 @@ impl NodeApiSettings {
             },
             hostname: names::read_host(sources),
             is_in_cluster: sources.find(&names::NODE_NAME).is_some(),
+            is_docker: sources.get::<RuntimeKind>(&RUNTIME) == RuntimeKind::Docker,
         }
     }
 }

@@ -26,8 +26,10 @@ pub struct RouteState {
     machine: Arc<Machine>,
     pub instances: Instances,
     pub lifecycle: Manager,
-    /// Whether SPDK runs in lifecycle, and so sees other paths than we do.
-    pub is_in_cluster: bool,
+    /// Whether SPDK runs in a pod or a container, and so sees other paths than we do.
+    pub is_contained: bool,
+    /// Whether the routes are as simplyblock has them under Docker.
+    pub is_docker: bool,
     /// All tenants share them.
     pub drive_locks: Arc<KeyedLocks>,
 }
@@ -68,14 +70,14 @@ impl RouteState {
             hostname: settings.hostname.clone(),
             cpu_hz: OnceLock::new(),
         };
-        let is_in_cluster = settings.is_in_cluster;
         Self {
             host: host.clone(),
             view_deadline: Instant::now() + VIEW_PATIENCE,
             machine: machine.into(),
             instances,
             lifecycle,
-            is_in_cluster,
+            is_contained: settings.is_in_cluster || settings.is_docker,
+            is_docker: settings.is_docker,
             drive_locks,
         }
     }

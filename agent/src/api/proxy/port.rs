@@ -27,8 +27,9 @@ pub struct Proxy {
 impl Frontend for Proxy {
     fn connect(&self, spec: &InstanceSpec) -> (Client, Watcher) {
         let mut config = self.settings.instance_client();
-        // The sidecar needs SPDK's connections. We only scrape its figures.
-        if spec.has_sidecar {
+        config.timeout = spec.limits.timeout.unwrap_or(config.timeout);
+        // A sidecar needs SPDK's connections. We only scrape its figures.
+        if spec.has_sidecar || spec.limits.is_one_at_a_time {
             keep_to_one_call(&mut config);
         }
         let client = Client::new(&spec.socket, config);

@@ -125,7 +125,8 @@ async fn borrow_host(
 }
 
 async fn instances(settings: &HostSettings, worker: Option<&Worker>) -> Activity {
-    let of_sockets = of_sockets(&settings.run_dir).await;
+    let [of_pods, of_containers] = settings.socket_dirs();
+    let of_sockets = of_sockets(&of_pods).await.max(of_sockets(&of_containers).await);
     let Some(worker) = worker.filter(|_| !matches!(of_sockets, Activity::Live(_))) else {
         return of_sockets;
     };

@@ -34,7 +34,7 @@ pub use remedy::Remedy;
 pub use report::Report;
 pub use roles::recalculate_cores_distribution;
 pub use select::Skipped;
-pub use sizing::hugepage_need;
+pub use sizing::{docker_hugepage_need, hugepage_need};
 pub use stamp::Inputs;
 pub use store::{ReadError, Store, Stored};
 pub use survey::Problem;

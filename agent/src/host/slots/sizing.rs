@@ -76,3 +76,13 @@ pub fn hugepage_need(config: &Config) -> BTreeMap<Socket, u64> {
     }
     bytes.into_iter().map(|(socket, bytes)| (socket, bytes / BYTES_PER_PAGE)).collect()
 }
+
+/// The same as simplyblock counts it under Docker: `huge_page_memory` alone, in whole pages.
+pub fn docker_hugepage_need(config: &Config) -> BTreeMap<Socket, u64> {
+    let mut bytes = BTreeMap::<_, u64>::new();
+    for slot in &config.slots {
+        let sum = bytes.entry(slot.socket).or_default();
+        *sum = sum.saturating_add(slot.huge_page_memory);
+    }
+    bytes.into_iter().map(|(socket, bytes)| (socket, bytes.div_ceil(2 << 20))).collect()
+}

@@ -89,6 +89,7 @@ fn with_agent(world: &World, folder: &Path, script: impl AsyncFnOnce(Manager)) {
             instances: Default::default(),
             supervisors: Arc::default(),
             change_lock: Default::default(),
+            socket_dir: folder.join("run"),
             host: HostSettings {
                 host: Host::new(folder),
                 state_dir: folder.join("state"),

@@ -49,7 +49,7 @@ impl Truth {
         for workload in self.workloads.iter_mut().filter(is_due).filter(|it| !it.is_deleted) {
             (workload.phase, workload.has_container) = (Phase::Running, true);
             let Workload { uid, cluster, drives, .. } = workload.clone();
-            let new = Process { uid, port, cluster, drives, has_booted: false };
+            let new = Process { uid, port, cluster: cluster.unwrap(), drives, has_booted: false };
             let rival = self.processes.iter().find(|it| it.port == port || it.drives == new.drives);
             self.violations.extend(rival.map(|rival| format!("{new:?} runs beside {rival:?}")));
             self.processes.push(new);
@@ -125,7 +125,7 @@ impl InstanceRuntime for World {
     }
 
     fn accept(&self, request: StartRequest) -> Result<Launch, Error> {
-        request.into_launch("own")
+        request.for_pod("own")
     }
 
     fn await_ready<'a>(&'a self, _: &'a Launch) -> Reply<'a, Vec<Workload>> {

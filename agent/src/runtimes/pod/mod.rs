@@ -26,7 +26,6 @@ use tokio::sync::OnceCell;
 
 use self::api::PodApi;
 use self::blueprint::Blueprint;
-use crate::runtimes::preparation::{Preparation, Surveyor};
 use self::sidecar::Sidecar;
 use crate::base::folders::HostSettings;
 use crate::base::tasks::blocking;
@@ -37,6 +36,7 @@ use crate::k8s::client::own_pod::OwnImage;
 use crate::k8s::client::request::Failure;
 use crate::lifecycle::runtime::{InstanceRuntime, Nouns, Observer, Removal, Reply, Start};
 use crate::lifecycle::{Error, Launch, StartRequest, StoredInstance, Workload, socket_folder};
+use crate::runtimes::preparation::{Preparation, Surveyor};
 
 /// The time from SIGTERM to SIGKILL. simplyblock's launcher ignores the first.
 const GRACE_SECONDS: u32 = 1;
@@ -112,7 +112,7 @@ impl InstanceRuntime for PodRuntime {
 
     fn accept(&self, request: StartRequest) -> Result<Launch, Error> {
         let has_sidecar = self.settings.sidecar.is_wanted;
-        let launch = Launch { has_sidecar, ..request.into_launch(self.api.own_namespace())? };
+        let launch = Launch { has_sidecar, ..request.for_pod(self.api.own_namespace())? };
         self.settings.permit(&launch).map_err(Error::Refused).map(|()| launch)
     }
 
@@ -157,8 +157,8 @@ impl InstanceRuntime for PodRuntime {
         Box::pin(async move {
             self.api.delete(pod, grace_seconds).await.map_err(failed)?;
             // Ours goes with its SPDK pod, but one of simplyblock's own making has no owner.
-            if pod.start_id.is_none() {
-                let shipper = log_shipper::name(pod.port, &pod.cluster);
+            if let (None, Some(cluster)) = (&pod.start_id, &pod.cluster) {
+                let shipper = log_shipper::name(pod.port, cluster);
                 if let Err(failure) = self.api.delete_shipper(&pod.namespace, &shipper).await {
                     tracing::warn!("cannot delete pod {shipper}: {failure}");
                 }

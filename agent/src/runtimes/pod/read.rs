@@ -42,7 +42,7 @@ fn workload(pod: &Pod) -> Option<Workload> {
         namespace: pod.namespace()?,
         uid: pod.uid()?,
         port: port.parse().ok()?,
-        cluster: cluster.to_owned(),
+        cluster: Some(cluster.to_owned()),
         start_id: pod.annotations().get(START_ID_ANNOTATION).cloned(),
         drives: drives.filter_map(|drive| drive.parse().ok()).collect(),
         hugepage_bytes: hugepages_of(pod),

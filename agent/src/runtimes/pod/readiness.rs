@@ -1,10 +1,10 @@
 //! Gets the worker ready for a pod. Whatever can refuse it comes before the host is prepared.
 
 use super::amounts::Amounts;
-use crate::runtimes::preparation::Order;
 use super::{PodRuntime, room};
 use crate::lifecycle::Error;
 use crate::lifecycle::runtime::Start;
+use crate::runtimes::preparation::Order;
 
 impl PodRuntime {
     pub(super) async fn make_room(&self, start: Start<'_>, needs: &Amounts) -> Result<(), Error> {

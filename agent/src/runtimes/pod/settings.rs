@@ -5,19 +5,15 @@ use std::path::PathBuf;
 use probes::memory::Hugepages;
 
 use super::log_shipper::ShipperSettings;
-use crate::runtimes::preparation::PreparationSettings;
 use super::sidecar::SidecarSettings;
 use crate::base::names::DnsLabel;
 use crate::base::settings::{Parse, Setting, Settings, Sources};
 use crate::host::capabilities::LOAD_MODULES;
 use crate::lifecycle::Launch;
 use crate::parse_words;
+use crate::runtimes::images::AllowedImages;
+use crate::runtimes::preparation::PreparationSettings;
 
-const ALLOWED_IMAGES: Setting = Setting::value(
-    "allowed-images",
-    "LIST",
-    "SPDK images that may be started: repositories, full names, or prefixes that end in *; by default any",
-);
 const ALLOWED_NAMESPACES: Setting = Setting::value(
     "allowed-namespaces",
     "LIST",
@@ -51,7 +47,7 @@ const RESTART_KUBELET: Setting = Setting::switch(
 
 #[derive(Debug, Clone)]
 pub struct PodSettings {
-    allowed_images: Option<Vec<String>>,
+    allowed_images: AllowedImages,
     allowed_namespaces: Option<Vec<String>>,
     pub pull_policy: &'static str,
     hugepage_bytes: Option<u64>,
@@ -73,7 +69,7 @@ impl Settings for PodSettings {
         let namespaces: Option<Vec<DnsLabel>> = sources.optional(&ALLOWED_NAMESPACES);
         let preparation = PreparationSettings::read(sources);
         Self {
-            allowed_images: sources.optional(&ALLOWED_IMAGES),
+            allowed_images: AllowedImages::read(sources),
             allowed_namespaces: namespaces.map(|all| all.into_iter().map(|it| it.0).collect()),
             pull_policy: sources.get::<PullPolicy>(&PULL_POLICY).0,
             hugepage_bytes: sources.optional(&HUGEPAGES).map(|WholePages(bytes)| bytes),
@@ -94,11 +90,7 @@ impl PodSettings {
     /// Says why `launch` may not be started, if the settings forbid it.
     pub(super) fn permit(&self, launch: &Launch) -> Result<(), String> {
         let Launch { image, namespace, .. } = launch;
-        if let Some(allowed) = &self.allowed_images
-            && !allowed.iter().any(|pattern| covers(pattern, image))
-        {
-            return Err(format!("the image {image} is not among --allowed-images"));
-        }
+        self.allowed_images.permit(image)?;
         if self.allowed_namespaces.as_ref().is_some_and(|allowed| !allowed.contains(namespace)) {
             return Err(format!("the namespace {namespace} is not among --allowed-namespaces"));
         }
@@ -108,16 +100,6 @@ impl PodSettings {
     /// The bytes of hugepages that the pod of `launch` asks for.
     pub fn hugepage_bytes(&self, launch: &Launch) -> u64 {
         self.hugepage_bytes.unwrap_or_else(|| launch.hugepage_bytes())
-    }
-}
-
-/// A repository covers its tags and digests, but no longer name, and no registry on another port.
-fn covers(pattern: &str, image: &str) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(prefix) => image.starts_with(prefix),
-        None => image.strip_prefix(pattern).is_some_and(|rest| {
-            rest.is_empty() || (rest.starts_with([':', '@']) && !rest.contains('/'))
-        }),
     }
 }
 
@@ -144,27 +126,5 @@ struct Absolute(PathBuf);
 impl Parse for Absolute {
     fn parse(text: &str) -> Result<Self, String> {
         text.starts_with('/').then(|| Self(text.into())).ok_or("expected an absolute path".into())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_covers_no_look_alike() {
-        for (pattern, image, is_covered) in [
-            ("example.com/ultra", "example.com/ultra", true),
-            ("example.com/ultra", "example.com/ultra:26", true),
-            ("example.com/ultra", "example.com/ultra@sha256:ab", true),
-            ("example.com/ultra", "example.com/ultra-other:26", false),
-            ("example.com/ultra", "example.com/ultra/other", false),
-            ("example.com/ultra:26", "example.com/ultra:261", false),
-            ("ultra", "ultra:5000/other", false),
-            ("example.com/*", "example.com/any/thing:1", true),
-            ("example.com/*", "example.com.test/ultra", false),
-        ] {
-            assert_eq!(covers(pattern, image), is_covered, "{pattern} {image}");
-        }
     }
 }

@@ -8,7 +8,7 @@ use std::{fs, thread};
 use serde_json::json;
 use spdk_agent_tests::http::Request;
 use spdk_agent_tests::qemu::{Disk, Guest, Kernel, Machine};
-use spdk_agent_tests::{OPS_PORT, PASSWORD, RPC_PORT, Sandbox, Scenario, USERNAME, run, scenarios};
+use spdk_agent_tests::{OPS_PORT, PASSWORD, RPC_PORT, Scenario, USERNAME, package, scenarios};
 
 use self::caller::assert_never_refused_across;
 
@@ -29,20 +29,13 @@ pub const SCENARIOS: &[Scenario<fn(&mut Guest)>] = scenarios![
 ];
 
 pub fn boot_with_package() -> Option<Guest> {
-    let packing = thread::spawn(|| {
-        let sandbox = Sandbox::enter();
-        let packages = crate::pack(&sandbox);
-        let package = packages.lines().find(|path| path.ends_with(".deb")).expect("a .deb");
-        // An emulated CPU takes long to decompress it.
-        run(sandbox.command("dpkg-deb").args(["--raw-extract", package, "tree"])).success();
-        run(sandbox.command("dpkg-deb").args(["-Znone", "--build", "tree", "plain.deb"])).success();
-        sandbox
-    });
+    let packing = thread::spawn(package::for_guest);
     let machine = Machine::new(Kernel::Linux6_12).systemd();
     let guest = machine.disk(Disk::new("FREE")).disk(Disk::new("USED")).boot();
     let packed = packing.join().expect("pack the agent");
     guest.inspect(|guest| {
-        fs::copy(packed.path("plain.deb"), guest.shared("agent.deb")).expect("share the package");
+        fs::copy(packed.path(package::FOR_GUEST), guest.shared("agent.deb"))
+            .expect("share the package");
     })
 }
 
