@@ -84,6 +84,8 @@ spdkPods:
   pullPolicy: Always
   # simplyblock-storage-node-sa, which has no rights. Turn it off if it exists already.
   createServiceAccount: true
+  # Make `kubectl drain` wait until a worker's SPDK has been shut down: see docs/kubernetes.md.
+  disruptionBudget: false
 
 # What a start makes of its host first. It needs drives. docs/preparation.md explains each.
 prepare:
@@ -136,7 +138,8 @@ staticInstance:
   # Its socket on the host, such as /var/run/spdk/spdk.sock.
   socket: ""
   port: 4422
-  # A Secret with the keys `username` and `password`, which callers must give.
+  # A Secret with the keys `username` and `password`, which callers must give. During a rotation,
+  # its `previousPassword` works too.
   credentialsSecret: ""
 
 tls:

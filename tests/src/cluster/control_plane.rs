@@ -18,7 +18,7 @@ pub const API_PORT: u16 = 6443;
 pub const API_SERVICE_ADDRESS: &str = "203.0.113.1";
 const ADMIN_TOKEN: &str = "admin-token";
 const ETCD_URL: &str = "http://127.0.0.1:2379";
-const CONTROLLERS: &str = "garbagecollector,endpointslice,serviceaccount,namespace,daemonset,\
+const CONTROLLERS: &str = "garbagecollector,endpointslice,serviceaccount,namespace,daemonset,disruption,\
     root-ca-cert-publisher,validatingadmissionpolicy-status-controller";
 
 #[derive(Debug)]

@@ -1,0 +1,14 @@
+{{- if .Values.spdkPods.disruptionBudget }}
+# No SPDK pod is evicted while it runs. Shutting its storage node down deletes it, and a drain goes on.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: spdk-agent-spdk-pods
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  maxUnavailable: 0
+  selector:
+    matchLabels: {role: simplyblock-storage-node}
+    # simplyblock's operator selects by this label, and a pod with two budgets fails every drain.
+    matchExpressions: [{key: simplyblock.io/drain-node, operator: DoesNotExist}]
+{{- end }}
