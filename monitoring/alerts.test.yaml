@@ -40,6 +40,25 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: spdk_agent_instance_restarts_total{instance="bad", port="4422"}
+        values: 0x5 1x40
+      # Its restarts are old, and then its host reboots.
+      - series: spdk_agent_instance_restarts_total{instance="good", port="4422"}
+        values: 3x3 0x42
+    alert_rule_test:
+      - {alertname: SpdkRestarted, eval_time: 5m}
+      - alertname: SpdkRestarted
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: bad, port: "4422", severity: warning}
+            exp_annotations:
+              summary: SPDK has restarted on bad, port 4422
+              description: Unless that was planned, `spdk-agent status` says how it ended.
+              runbook: docs/operations.md#spdk-crashed
+      - {alertname: SpdkRestarted, eval_time: 37m}
+
+  - interval: 1m
+    input_series:
       - series: spdk_up{instance="bad", port="4422"}
         values: 1 0x30
       - series: spdk_up{instance="good", port="4422"}

@@ -18,6 +18,14 @@ groups:
           summary: SPDK lacks a part of its saved configuration on {{ $labels.instance }}, port {{ $labels.port }}
           description: '`spdk-agent status` says what is missing. Changes are refused until `spdk-agent config restore` succeeds.'
 
+      - alert: SpdkRestarted
+        expr: increase(spdk_agent_instance_restarts_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: SPDK has restarted on {{ $labels.instance }}, port {{ $labels.port }}
+          description: Unless that was planned, `spdk-agent status` says how it ended.
+          runbook: docs/operations.md#spdk-crashed
+
       - alert: SpdkConfigNotSaved
         expr: spdk_agent_persistence_state{state="save_failed"} == 1
         for: 1m

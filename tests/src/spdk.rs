@@ -129,6 +129,11 @@ impl Spdk {
         &self.socket
     }
 
+    /// The id of its process.
+    pub fn pid(&self) -> i32 {
+        self.process.as_ref().expect("SPDK runs").pid().as_raw()
+    }
+
     /// Stops it in its tracks. Its socket still takes connections.
     pub fn freeze(&self) {
         self.process.as_ref().expect("SPDK runs").freeze();

@@ -10,9 +10,9 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 pub use worker::{PROBE_ONLY, RunSettings};
 
-use crate::api::ops::Ops;
 use crate::api::ops::access::{Access, AccessSettings};
 use crate::api::ops::spdk_metrics::{SpdkMetrics, SpdkMetricsSettings};
+use crate::api::ops::{Ops, WorkerView};
 use crate::api::proxy::{Proxy, ProxySettings};
 use crate::base::certificates::Certificates;
 use crate::base::health::Readiness;
@@ -24,7 +24,9 @@ use crate::base::tls::ServerTls;
 use crate::daemon::{ChangeLock, Service};
 use crate::gateway::{Audit, AuditSettings, Directory};
 use crate::host::vdo;
-use crate::instances::{Instances, LISTEN, MarkerFolder, StaticInstances, Supervisor};
+use crate::instances::{
+    Instances, LISTEN, MarkerFolder, PasswordFile, StaticInstances, Supervisor,
+};
 
 /// Time for callers on kept connections to be told to reconnect, when another agent serves them.
 const HANDOVER_GRACE: Duration = Duration::from_secs(5);
@@ -43,6 +45,7 @@ pub struct AppSettings {
     spdk_metrics: SpdkMetricsSettings,
     ops_access: AccessSettings,
     users: Arc<Directory>,
+    passwords: PasswordFile,
     audit: AuditSettings,
 }
 
@@ -63,6 +66,7 @@ impl AppSettings {
         let spdk_metrics = SpdkMetricsSettings::read(sources);
         let ops_access = AccessSettings::read(sources);
         Self {
+            passwords: PasswordFile::new(sources, &instances.specs),
             instances,
             markers: MarkerFolder::BesideSocket,
             ops_address,
@@ -88,6 +92,7 @@ pub struct App {
     pub supervisors: Arc<BTreeMap<u16, Supervisor>>,
     /// Only `run` looks at the host.
     vdo: Option<Arc<vdo::Monitor>>,
+    worker: WorkerView,
     readiness: Readiness,
     spdk_metrics: SpdkMetrics,
     certificates: Arc<Certificates>,
@@ -110,13 +115,14 @@ impl App {
         settings.ops_address.map(|address| ports.check_free(address)).transpose()?;
         let (users, audit) = (settings.users, Audit::start(settings.audit)?);
         let mut app = Self {
-            instances: Instances::default(),
+            instances: Instances::new(&settings.markers),
             proxy: Proxy { settings: settings.proxy, ports: ports.clone(), users, audit },
             ports,
             metrics: Metrics::default(),
             change_lock,
             supervisors: Arc::default(),
             vdo: None,
+            worker: WorkerView::default(),
             readiness: Readiness::default(),
             spdk_metrics: SpdkMetrics::new(settings.spdk_metrics),
             certificates: Arc::default(),
@@ -130,7 +136,7 @@ impl App {
         app.metrics.add(app.certificates.clone());
         app.metrics.add(app.proxy.users.clone());
         app.metrics.add(Arc::new(audit));
-        tasks::spawn("users' reload", Arc::clone(&app.proxy.users).follow_file());
+        tasks::spawn("users' reload", Arc::clone(&app.proxy.users).follow_file(settings.passwords));
         for tls in app.proxy.settings.tls.iter().chain(&app.ops_access.tls) {
             app.follow_certificate(tls);
         }
@@ -169,12 +175,13 @@ impl App {
     /// Opens the ops port. That comes last, so `/readyz` is never ahead of the other ports.
     pub fn announce(&self) -> anyhow::Result<()> {
         let Some(address) = self.ops_address else { return Ok(()) };
-        let Self { instances, readiness, metrics, spdk_metrics, probe_only, vdo, .. } =
+        let Self { instances, readiness, metrics, spdk_metrics, probe_only, vdo, worker, .. } =
             self.clone();
         let (settings, Proxy { users, audit, .. }) = (self.ops_access.clone(), self.proxy.clone());
         let (limits, tls) = (self.proxy.settings.limits, settings.tls.clone());
         let access = Access { settings, users, audit };
-        let handler = Ops { instances, readiness, metrics, spdk_metrics, probe_only, access, vdo };
+        let handler =
+            Ops { instances, readiness, metrics, spdk_metrics, probe_only, access, vdo, worker };
         self.ports.open("ops", address, &Arc::new(Server { handler, limits, tls }))
     }
 }

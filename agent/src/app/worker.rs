@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{App, AppSettings};
 use crate::api::node::{self, NodeApiSettings};
 use crate::api::ops::OPS_PORT;
+use crate::api::ops::maintenance::Maintenance;
 use crate::base::folders::HostSettings;
 use crate::base::http::Ports;
 use crate::base::settings::hosted::HOST_VIEW;
@@ -137,6 +138,7 @@ impl RunSettings {
         let vdo = Arc::new(vdo::Monitor::new(self.host.host.clone()));
         app.metrics.add(vdo.clone());
         app.vdo = Some(vdo.clone());
+        let mut instance_manager = None;
         if !self.probe_only {
             let manager = Manager::new(lifecycle::Parts {
                 runtime: self.runtime(app.change_lock.clone()),
@@ -152,7 +154,9 @@ impl RunSettings {
                 },
                 kill_timeout: self.kill_timeout,
             });
+            instance_manager = Some(manager.clone());
             app.while_in_charge("instance watch", manager.clone().follow());
+            app.while_in_charge("password changes", manager.clone().serve_password_changes());
             let shared = node::Shared {
                 instances: &app.instances,
                 ports: &app.ports,
@@ -176,6 +180,10 @@ impl RunSettings {
             dns: self.dns,
             ops_address: self.ops_address,
         });
+        let maintenance =
+            Maintenance::new(self.host.host.clone(), instance_manager, app.change_lock.clone());
+        app.worker.maintenance = Some(Arc::new(maintenance));
+        app.worker.config = storage.as_ref().map(|it| it.config.finding.clone());
         if let Some(worker) = self.worker {
             let publisher =
                 Publisher::new(worker, capabilities, storage, &app.metrics, self.is_hosted);

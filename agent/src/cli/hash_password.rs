@@ -9,13 +9,18 @@ use super::output::print;
 use crate::gateway::password::{Hash, MAX_PASSWORD_BYTES};
 
 pub fn execute() -> anyhow::Result<()> {
+    print(Hash::new(&take(MAX_PASSWORD_BYTES)?.into())?.0)
+}
+
+/// A password of up to `max_bytes`, from the terminal or standard input.
+pub(super) fn take(max_bytes: usize) -> anyhow::Result<String> {
     let password = if stdin().is_terminal() { ask()? } else { read()? };
     let is_one_line = !password.contains(['\r', '\n']);
     ensure!(
-        is_one_line && (1..=MAX_PASSWORD_BYTES).contains(&password.len()),
-        BadUsage(format!("a password is one line of 1 to {MAX_PASSWORD_BYTES} bytes"))
+        is_one_line && (1..=max_bytes).contains(&password.len()),
+        BadUsage(format!("a password is one line of 1 to {max_bytes} bytes"))
     );
-    print(Hash::new(&password.into())?.0)
+    Ok(password)
 }
 
 fn ask() -> anyhow::Result<String> {

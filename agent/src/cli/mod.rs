@@ -10,8 +10,10 @@ mod devices;
 mod doctor;
 mod hash_password;
 mod health;
+mod maintenance;
 mod manual;
 mod output;
+mod password;
 mod probe;
 mod proxy;
 mod remote;
@@ -86,8 +88,14 @@ enum Command {
     Config(config::Config),
     /// Read a password from the terminal or standard input, and print its hash for `[[users]]`
     HashPassword,
-    /// Show a running agent's instances, calls in flight and last failures
+    /// Rotate the password of an instance that a control plane has started
+    #[command(subcommand)]
+    Password(password::Password),
+    /// Show a running agent's instances, its troubles, calls in flight and last failures
     Status(status::ShowStatus),
+    /// Ask a running agent whether its worker can be rebooted
+    #[command(subcommand)]
+    Maintenance(maintenance::Maintenance),
     /// Ask one agent process whether it is ready, for a pod's probes
     Health(health::CheckHealth),
     /// Run the SPDK simulator on a socket, for tests
@@ -129,6 +137,8 @@ pub fn settings_by_command() -> Vec<(&'static str, Vec<&'static Setting>)> {
         ("top", target::Target::declared()),
         ("config", config::Config::settings()),
         ("status", status::StatusSettings::declared()),
+        ("maintenance", status::StatusSettings::declared()),
+        ("password", password::PasswordSettings::declared()),
     ]
 }
 
@@ -172,6 +182,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Config(command) => command.execute().await,
             Command::HashPassword => hash_password::execute(),
             Command::Status(command) => command.execute().await,
+            Command::Maintenance(command) => command.execute().await,
+            Command::Password(command) => command.execute().await,
             Command::Health(command) => command.execute().await,
             Command::Doctor(command) => command.execute().await,
             Command::Controller(command) => command.execute().await,

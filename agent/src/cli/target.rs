@@ -47,7 +47,7 @@ impl Settings for Target {
 impl Settings for Remote {
     fn read(sources: &mut Sources) -> Self {
         let url = sources.optional::<Url>(&URL);
-        let (credentials, tls) = (Credentials::read(sources, false), ClientTls::read(sources));
+        let (credentials, tls) = (Credentials::read(sources), ClientTls::read(sources));
         let has_port = sources.find(&RPC_PORT).is_some();
         let (listen, port) = (sources.get(&LISTEN), sources.get::<Port>(&RPC_PORT).get());
         let entries = InstanceEntry::all(sources);
@@ -55,7 +55,7 @@ impl Settings for Remote {
         let (url, credentials) = match url {
             Some(url) => {
                 // A URL may lead to another worker, so here variables win over the file's entry.
-                let own = entry_at(url.port()).and_then(|entry| entry.credentials.clone());
+                let own = entry_at(url.port()).and_then(InstanceEntry::credentials);
                 let is_overridden = credentials.is_some() && sources.is_overridden(&PASSWORD);
                 (url, own.filter(|_| !is_overridden).or(credentials))
             }
@@ -68,7 +68,7 @@ impl Settings for Remote {
                     entry.and_then(|entry| entry.listen).unwrap_or(listen),
                     entry.and_then(|entry| entry.port).map_or(port, Port::get),
                 );
-                let credentials = entry.and_then(|it| it.credentials.clone()).or(credentials);
+                let credentials = entry.and_then(InstanceEntry::credentials).or(credentials);
                 (Url::local(tls.scheme(), address), credentials)
             }
         };

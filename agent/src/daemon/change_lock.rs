@@ -30,6 +30,11 @@ impl ChangeLock {
         (!state.0).then_some(ChangeGuard { _shared: state })
     }
 
+    /// Whether an operation or a handover is under way.
+    pub fn is_held(&self) -> bool {
+        self.0.try_write().is_err()
+    }
+
     /// Polls, because a waiting writer would hold new operations up behind a long format.
     pub(super) async fn exclusive(&self) -> ExclusiveGuard {
         loop {

@@ -16,7 +16,7 @@ use crate::base::http::Peer;
 use crate::base::metrics::{Scrape, Source};
 use crate::base::settings::{BadSettings, SettingsFile, Sources};
 use crate::base::tasks;
-use crate::instances::Credentials;
+use crate::instances::{Credentials, NewKeys, PasswordFile};
 
 const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -102,8 +102,8 @@ impl Directory {
         has_changed
     }
 
-    /// Picks up changes for ever. A bad file leaves the last good users in force.
-    pub async fn follow_file(self: Arc<Self>) {
+    /// Picks up changes for ever, of the instances' own `passwords` too. A bad file changes nothing.
+    pub async fn follow_file(self: Arc<Self>, passwords: PasswordFile) {
         let Some(file) = &self.file else { return std::future::pending().await };
         let (mut seen, mut judged) = (None, None);
         loop {
@@ -113,17 +113,20 @@ impl Directory {
             // Half of a file that is being written may be valid, and lack a `deny`.
             let is_at_rest = seen.replace(content.clone()).as_ref() == Some(&content);
             if is_at_rest && judged.replace(content.clone()).as_ref() != Some(&content) {
-                let read = |sources: &mut Sources| User::all(sources, self.sees_certificates);
+                let read = |sources: &mut Sources| {
+                    (User::all(sources, self.sees_certificates), passwords.read(sources))
+                };
                 let content = content.map_err(|problem| BadSettings(vec![problem]));
                 self.reload(content.and_then(|content| file.resolve(content, read)));
             }
         }
     }
 
-    fn reload(&self, users: Result<Vec<User>, BadSettings>) {
-        let was_bad = self.is_file_bad.swap(users.is_err(), Ordering::Relaxed);
-        match users {
-            Ok(users) => {
+    fn reload(&self, read: Result<(Vec<User>, NewKeys), BadSettings>) {
+        let was_bad = self.is_file_bad.swap(read.is_err(), Ordering::Relaxed);
+        match read {
+            Ok((users, keys)) => {
+                keys.apply();
                 let count = users.len();
                 if self.replace(users) || was_bad {
                     tracing::info!(count, "loaded the users anew");

@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 
 use crate::base::settings::{Setting, Sources};
 
-const USERNAME: Setting =
+pub(super) const USERNAME: Setting =
     Setting::secret("rpc-username", "the user name that callers give").env(&["RPC_USERNAME"]);
 pub const PASSWORD: Setting =
     Setting::secret("rpc-password", "the password that callers give").env(&["RPC_PASSWORD"]);
@@ -33,21 +33,10 @@ impl Credentials {
         pair.split_once(':').map(|(username, password)| (username.into(), password.into()))
     }
 
-    /// Reads `RPC_USERNAME` and `RPC_PASSWORD`, and complains if they are `required` but missing.
-    pub fn read(sources: &mut Sources, required: bool) -> Option<Self> {
-        Self::read_from(sources, [&USERNAME, &PASSWORD], required)
-    }
-
-    pub(super) fn read_from(
-        sources: &mut Sources,
-        settings: [&'static Setting; 2],
-        required: bool,
-    ) -> Option<Self> {
-        if required {
-            settings.into_iter().for_each(|setting| sources.require(setting));
-        }
+    /// Reads `RPC_USERNAME` and `RPC_PASSWORD`, for a client.
+    pub fn read(sources: &mut Sources) -> Option<Self> {
         let (username, password) =
-            (sources.optional::<String>(settings[0]), sources.optional(settings[1]));
+            (sources.optional::<String>(&USERNAME), sources.optional(&PASSWORD));
         Some(Self::new(&username?, &password?))
     }
 
@@ -67,6 +56,12 @@ impl Credentials {
             .zip(expected.iter().cycle())
             .fold(same_length, |same, (a, b)| same & a.ct_eq(b));
         same.into()
+    }
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.accept(other.header().expose_secret().as_bytes())
     }
 }
 

@@ -17,6 +17,11 @@ impl Source for Instances {
             |instance: Arc<Instance>| (vec![("port", instance.port().to_string())], instance);
         let subjects = Subjects(self.all().into_iter().map(labelled).collect());
         subjects.report(scrape)?;
+        scrape.family(
+            "spdk_agent_instance_restarts",
+            "New SPDK processes that have answered on the port after its first.",
+            subjects.each(|instance| ConstCounter::new(instance.history.restarts())),
+        )?;
         subjects.report_persistence(scrape)
     }
 }

@@ -2,9 +2,14 @@
 
 mod call_log;
 mod credentials;
+mod ending;
+mod history;
+mod keyring;
 mod marker;
 mod metrics;
+mod password_file;
 pub mod persistence;
+mod process;
 mod spec;
 mod state;
 mod supervisor;
@@ -15,9 +20,13 @@ use std::sync::Arc;
 
 pub use call_log::{CallLog, Failure, Outcome, label_for};
 pub use credentials::{Credentials, PASSWORD};
+pub use ending::{Ending, rfc3339};
+use history::{Histories, History};
+pub use keyring::{Keyring, Keys, Rotation};
 pub use marker::MarkerFolder;
 pub use metrics::OwnMetrics;
 use parking_lot::Mutex;
+pub use password_file::{NewKeys, PasswordFile};
 use persistence::Persistence;
 use serde::{Deserialize, Serialize};
 use spdk_client::Client;
@@ -34,6 +43,7 @@ pub struct Instance {
     /// Only its supervisor changes this.
     pub health: watch::Receiver<Health>,
     pub calls: CallLog,
+    pub history: Arc<History>,
     pub persistence: Option<Arc<Persistence>>,
 }
 
@@ -65,12 +75,23 @@ pub struct UnreadableRecord {
 pub struct Instances {
     by_port: watch::Sender<BTreeMap<u16, Arc<Instance>>>,
     unreadable: Arc<Mutex<Vec<UnreadableRecord>>>,
+    histories: Arc<Histories>,
 }
 
 /// Wakes whenever an instance is added or removed, or its health changes.
 pub struct Changes(watch::Receiver<BTreeMap<u16, Arc<Instance>>>);
 
 impl Instances {
+    /// With a run folder, their histories outlive this agent.
+    pub fn new(folder: &MarkerFolder) -> Self {
+        Self { histories: Arc::new(Histories::new(folder)), ..Self::default() }
+    }
+
+    /// For a port that no instance has any more.
+    pub fn forget_history(&self, port: u16) {
+        self.histories.forget(port);
+    }
+
     pub fn get(&self, port: u16) -> Option<Arc<Instance>> {
         self.by_port.borrow().get(&port).cloned()
     }

@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Credentials;
+use super::password_file::{read_keys, read_shared_keys};
+use super::{Credentials, Keyring, Keys};
 use crate::base::folders::{STATE_DIR, SocketPath};
 use crate::base::settings::{Port, Setting, Settings, Sources};
 
@@ -33,7 +34,9 @@ const INSTANCES: Setting =
 pub struct InstanceSpec {
     pub address: SocketAddr,
     pub socket: PathBuf,
-    pub credentials: Credentials,
+    pub credentials: Keyring,
+    /// Whether an `[[instances]]` table names it.
+    pub is_an_entry: bool,
     /// Whether it counts as starting whenever SPDK is away.
     pub hold: bool,
     /// Whether a proxy beside SPDK has its port, so that we only watch it.
@@ -54,11 +57,17 @@ pub struct CallLimits {
 
 impl InstanceSpec {
     /// One whose port we serve.
-    pub fn new(address: SocketAddr, socket: PathBuf, credentials: Credentials, hold: bool) -> Self {
+    pub fn new(
+        address: SocketAddr,
+        socket: PathBuf,
+        credentials: impl Into<Keyring>,
+        hold: bool,
+    ) -> Self {
         Self {
             address,
             socket,
-            credentials,
+            credentials: credentials.into(),
+            is_an_entry: false,
             hold,
             has_sidecar: false,
             cluster: None,
@@ -87,7 +96,7 @@ impl StaticInstances {
         };
         let port: Port = sources.get(&RPC_PORT);
         let has_socket = sources.find(&SPDK_SOCKET).is_some();
-        let shared = Credentials::read(sources, has_socket);
+        let shared = read_shared_keys(sources, has_socket);
         let first = sources.optional(&SPDK_SOCKET).map(|SocketPath(socket)| (port, socket));
 
         let mut specs =
@@ -99,13 +108,16 @@ impl StaticInstances {
             let (Some(port), Some(SocketPath(socket))) = (entry.port, entry.socket) else {
                 continue;
             };
-            let Some(credentials) = entry.credentials.or(shared.clone()) else {
+            let Some(credentials) = entry.keys.or(shared.clone()) else {
                 sources.complain(format!("the instance on port {port} needs a username and password, or RPC_USERNAME and RPC_PASSWORD"));
                 continue;
             };
             let address = SocketAddr::new(entry.listen.unwrap_or(listen), port.get());
             let spec = InstanceSpec::new(address, socket, credentials, entry.hold.unwrap_or(hold));
-            specs.push(persisted(spec, entry.persist.unwrap_or(persist)));
+            specs.push(persisted(
+                InstanceSpec { is_an_entry: true, ..spec },
+                entry.persist.unwrap_or(persist),
+            ));
         }
         complain_of_repeats(&specs, sources);
         let idle =
@@ -134,7 +146,7 @@ impl StaticInstances {
             None => format!("/mnt/ramdisk/spdk_{port}/spdk.sock").into(),
         };
         let address = SocketAddr::new(listen, port);
-        let spec = Credentials::read(sources, true)
+        let spec = read_shared_keys(sources, true)
             .map(|credentials| InstanceSpec::new(address, socket, credentials, hold));
         Self { specs: spec.into_iter().collect(), warnings }
     }
@@ -157,7 +169,7 @@ fn complain_of_repeats(specs: &[InstanceSpec], sources: &mut Sources) {
 pub struct InstanceEntry {
     pub port: Option<Port>,
     pub socket: Option<SocketPath>,
-    pub credentials: Option<Credentials>,
+    pub keys: Option<Keys>,
     pub listen: Option<IpAddr>,
     pub hold: Option<bool>,
     pub persist: Option<bool>,
@@ -167,6 +179,11 @@ impl InstanceEntry {
     pub fn all(sources: &mut Sources) -> Vec<Self> {
         sources.entries(&INSTANCES)
     }
+
+    /// What a client of its port gives.
+    pub fn credentials(&self) -> Option<Credentials> {
+        self.keys.as_ref().map(|keys| keys.current.clone())
+    }
 }
 
 impl Settings for InstanceEntry {
@@ -175,19 +192,19 @@ impl Settings for InstanceEntry {
         const SOCKET: Setting = Setting::value("socket", "PATH", "SPDK's RPC socket");
         const USERNAME: Setting = Setting::secret("username", "it goes with password");
         const PASSWORD: Setting = Setting::secret("password", "it goes with username");
+        const PREVIOUS: Setting =
+            Setting::secret("previous-password", "it works too, during a rotation");
 
         sources.require(&PORT);
         sources.require(&SOCKET);
-        let has_own_credentials =
-            sources.find(&USERNAME).is_some() || sources.find(&PASSWORD).is_some();
+        if [&USERNAME, &PASSWORD, &PREVIOUS].into_iter().any(|it| sources.find(it).is_some()) {
+            sources.require(&USERNAME);
+            sources.require(&PASSWORD);
+        }
         Self {
             port: sources.optional(&PORT),
             socket: sources.optional(&SOCKET),
-            credentials: Credentials::read_from(
-                sources,
-                [&USERNAME, &PASSWORD],
-                has_own_credentials,
-            ),
+            keys: read_keys(sources, [&USERNAME, &PASSWORD, &PREVIOUS]),
             listen: sources.optional(&LISTEN),
             hold: sources.optional(&HOLD),
             persist: sources.optional(&PERSIST),

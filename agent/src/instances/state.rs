@@ -75,6 +75,10 @@ impl Health {
         }
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.link == Some(Link::Stalled)
+    }
+
     /// The failed attempts to reach SPDK, and the last one's error.
     pub fn attempts(&self) -> Option<(u32, &str)> {
         match &self.link {

@@ -98,7 +98,10 @@ impl Supervisor {
             (CallLog::new(spec.address.port()), format!("monitor of {}", spec.address));
         let persistence = (spec.persist_in.as_ref())
             .map(|folder| Persistence::new(folder, spec.address.port(), &spec.socket));
-        let instance = Arc::new(Instance { spec, client, health: published, calls, persistence });
+        let history = instances.histories.of(&spec);
+        history.note_change();
+        let instance =
+            Arc::new(Instance { spec, client, health: published, calls, history, persistence });
         instances.insert(Arc::clone(&instance));
 
         let port = (!instance.spec.has_sidecar).then(|| frontend.port_for(&instance));
@@ -118,6 +121,7 @@ impl Supervisor {
                 persistence.note_answer();
             }
             let mut inner = watcher.lock();
+            inner.instance.history.note_link(&link);
             let state = inner.instance.state();
             inner.settle(state, Some(link));
         });
@@ -142,6 +146,7 @@ impl Supervisor {
     pub fn note_kill(&self) {
         let mut inner = self.inner.lock();
         if inner.kind == Kind::Static {
+            inner.instance.history.note_kill();
             // The monitor may be behind.
             let link = inner.health.borrow().link.clone().filter(|link| *link != Link::Connected);
             inner.settle(State::Stopped, link);
@@ -195,6 +200,9 @@ impl Inner {
         let moved = port.map_or(Ok(()), |port| port.set_open(state != State::Stopped));
         let port_error = moved.err().map(|error| format!("{error:#}"));
         let new = Health { state, link, port_error, config_error: barrier.map(|it| it.summary()) };
+        if (new.state, new.is_stalled()) != (old.state, old.is_stalled()) {
+            self.instance.history.note_change();
+        }
         if new != old {
             self.log(&old, &new);
             self.health.send_replace(new);

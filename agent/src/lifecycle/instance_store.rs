@@ -9,10 +9,8 @@ use spdk_client::Link;
 
 use super::record::{Stage, StoredInstance};
 use super::record_files::{self, RecordFiles};
-use super::{Parts, blocking};
-use crate::instances::{
-    Credentials, Frontend, InstanceSpec, Instances, State, Supervisor, UnreadableRecord,
-};
+use super::{Parts, Workload, blocking};
+use crate::instances::{Frontend, InstanceSpec, Instances, State, Supervisor, UnreadableRecord};
 
 pub struct InstanceStore {
     instances: Instances,
@@ -89,7 +87,8 @@ impl InstanceStore {
             limits: launch.call_limits(),
             address: launch.address,
             socket: self.socket(port),
-            credentials: Credentials::new(&launch.username, &launch.password.0),
+            credentials: record.keys().into(),
+            is_an_entry: false,
             hold: false,
             has_sidecar: launch.has_sidecar,
             cluster: Some(launch.cluster.clone()),
@@ -98,14 +97,19 @@ impl InstanceStore {
             earlier.supervisor.remove();
         }
         let supervisor = Supervisor::start_managed(spec, state, &*self.frontend, &self.instances);
+        if record.stage == Stage::Killed {
+            supervisor.instance().history.note_kill();
+        }
         managed.insert(port, Managed { record, supervisor });
     }
 
     /// Stores a new instance, and serves it in place of any other on its port.
     pub async fn add(&self, record: StoredInstance) -> anyhow::Result<()> {
         let _lock = self.saving.lock().await;
-        self.write(record.launch.port(), Some(record.clone())).await?;
+        let port = record.launch.port();
+        self.write(port, Some(record.clone())).await?;
         self.serve(record, State::Stopped);
+        self.instances.get(port).inspect(|instance| instance.history.note_start());
         Ok(())
     }
 
@@ -113,7 +117,35 @@ impl InstanceStore {
     pub fn forget(&self, port: u16) {
         let Some(managed) = self.managed.lock().remove(&port) else { return };
         managed.supervisor.remove();
+        self.instances.forget_history(port);
         self.unsaved.lock().insert(port);
+    }
+
+    /// Takes in the watch's latest list of workloads.
+    pub fn see(&self, workloads: &[Workload]) {
+        self.update(|record| record.see(workloads));
+        for Managed { record, supervisor } in self.managed.lock().values() {
+            let ending =
+                workloads.iter().find(|it| record.owns(it)).and_then(|it| it.ending.as_ref());
+            supervisor.instance().history.note_workload(ending);
+        }
+    }
+
+    /// Gives an instance the passwords of `rotated`: first in its file, so that a failure changes nothing.
+    pub async fn set_passwords(&self, rotated: &StoredInstance) -> anyhow::Result<()> {
+        let (_lock, port) = (self.saving.lock().await, rotated.launch.port());
+        let rotate = |record: &mut StoredInstance| {
+            record.launch.password = rotated.launch.password.clone();
+            record.previous_password = rotated.previous_password.clone();
+        };
+        let Some(mut record) = self.record(port) else { return Ok(()) };
+        rotate(&mut record);
+        self.write(port, Some(record)).await?;
+        if let Some(Managed { record, supervisor }) = self.managed.lock().get_mut(&port) {
+            rotate(record);
+            supervisor.instance().spec.credentials.replace(port, record.keys());
+        }
+        Ok(())
     }
 
     /// Lets `change` edit each record, notes which SPDKs answer, and moves the ports to match.
@@ -125,6 +157,9 @@ impl InstanceStore {
                 || matches!(health.state, State::Up | State::Crashed);
             if *record != before {
                 self.unsaved.lock().insert(*port);
+            }
+            if record.stage == Stage::Killed && before.stage != Stage::Killed {
+                supervisor.instance().history.note_kill();
             }
             // Between up and crashed the supervisor moves by itself.
             let wanted = record.state();

@@ -3,6 +3,7 @@
 //! Four sources tell of an instance: our record of it, SPDK's own socket and lock, its workload,
 //! and its processes. Those of simplyblock's own making have only the last two.
 
+mod activity;
 mod admission;
 mod drive_check;
 mod drive_work;
@@ -11,6 +12,7 @@ mod instance_store;
 mod kill;
 mod operations;
 mod owners;
+mod passwords;
 mod presence;
 mod record;
 mod record_files;
@@ -31,9 +33,10 @@ pub use drive_work::DriveRef;
 pub use instance_store::socket_folder;
 pub use kill::KILL_TIMEOUT;
 pub use owners::{owner_file, require_stopped};
+pub use passwords::{CREDENTIALS_FILE, PasswordChange, credentials_folder, leave_credentials};
 pub use record::StoredInstance;
 pub use record_files::{may_have_instances, stored_instances, unreadable_records};
-pub use request::{Launch, StartRequest};
+pub use request::{Launch, Password, StartRequest};
 use tokio::sync::Mutex;
 use tokio::sync::watch::Sender;
 use tokio::time::timeout;

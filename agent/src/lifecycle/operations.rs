@@ -91,6 +91,14 @@ impl Operations {
         launches.find(|launch| Occupant::of_launch(launch, true).takes(drive)).map(Launch::port)
     }
 
+    /// The starts and kills that run or wait, in words.
+    pub fn in_flight(&self) -> Vec<String> {
+        let describe = |(port, queue): (&u16, &Queue)| {
+            format!("a {} of port {port}", if queue.start.is_some() { "start" } else { "kill" })
+        };
+        self.queues.lock().iter().map(describe).collect()
+    }
+
     /// Calls the instance's start off, and runs `work`, or joins the same kill.
     pub async fn kill(
         &self,

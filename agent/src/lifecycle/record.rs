@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use probes::PciAddress;
 use serde::{Deserialize, Serialize};
 
-use super::{Launch, Phase, Workload};
-use crate::instances::State;
+use super::{Launch, Password, Phase, Workload};
+use crate::instances::{Keys, State};
 
 pub type Serials = BTreeMap<PciAddress, String>;
 
@@ -22,6 +22,9 @@ pub struct StoredInstance {
     /// Its drives that the config lacks. A restart brings them, and the control plane stores them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub added_drives: Serials,
+    /// It works beside the launch's during a rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_password: Option<Password>,
 }
 
 /// How far its workload has come. It only moves forward, so late news changes nothing.
@@ -45,7 +48,13 @@ impl StoredInstance {
             stage: Stage::Planned,
             has_answered: false,
             added_drives: Serials::new(),
+            previous_password: None,
         }
+    }
+
+    pub fn keys(&self) -> Keys {
+        let previous = self.previous_password.as_ref().map(|Password(previous)| previous);
+        Keys::new(&self.launch.username, &self.launch.password.0, previous)
     }
 
     pub fn owns(&self, workload: &Workload) -> bool {
@@ -107,6 +116,7 @@ pub(super) mod tests {
             phase,
             has_container: phase != Phase::Pending,
             is_deleted: false,
+            ending: None,
         }
     }
 

@@ -88,7 +88,7 @@ impl Manager {
             .watch(&mut |seen| match seen {
                 Ok(workloads) => {
                     // Here and not later, or a workload that comes and goes quickly would be missed.
-                    self.store.update(|record| record.see(&workloads));
+                    self.store.see(&workloads);
                     self.watched
                         .send_replace(Watched { workloads: Some(workloads), failure: None });
                 }

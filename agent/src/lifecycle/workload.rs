@@ -2,6 +2,8 @@
 
 use probes::PciAddress;
 
+use crate::instances::Ending;
+
 /// A pod or a container for one SPDK, ours or of simplyblock's own making.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Workload {
@@ -19,6 +21,8 @@ pub struct Workload {
     /// Whether the runtime has told of a container for SPDK, which may run while the workload is pending.
     pub has_container: bool,
     pub is_deleted: bool,
+    /// `None` until it has ended.
+    pub ending: Option<Ending>,
 }
 
 /// How far SPDK's container has come. It is never restarted.

@@ -93,6 +93,8 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ quote $static.credentialsSecret }}, key: username}}
             - name: RPC_PASSWORD
               valueFrom: {secretKeyRef: {name: {{ quote $static.credentialsSecret }}, key: password}}
+            - name: RPC_PREVIOUS_PASSWORD
+              valueFrom: {secretKeyRef: {name: {{ quote $static.credentialsSecret }}, key: previousPassword, optional: true}}
             {{- end }}
             {{- with $agent.extraEnv }}
             {{- toYaml . | nindent 12 }}

@@ -8,6 +8,7 @@ mod hosted;
 mod interrupted;
 mod kills;
 mod log_shipper;
+mod on_call;
 mod owners;
 mod policy;
 mod races;
@@ -42,6 +43,11 @@ fn main() -> ExitCode {
                 upgrade::the_release_hands_over_to_this_build_and_back_without_a_lost_call,
                 upgrade::this_build_opens_what_the_release_stored,
                 upgrade::a_node_restarts_with_a_replaced_drive_also_after_a_rollback,
+                on_call::status_tells_how_a_pod_has_ended,
+                on_call::a_reboot_waits_for_every_pod_and_operation,
+                on_call::the_budget_holds_a_drain_back_and_gives_way_to_the_operators,
+                on_call::a_password_is_rotated_with_no_refused_call,
+                on_call::a_sidecar_follows_a_rotation,
                 owners::a_slot_is_its_clusters_until_that_leaves_or_is_released,
                 owners::an_edit_counts_once_the_owners_start_bears_it_out,
                 owners::no_plan_and_no_command_takes_an_owned_slot,

@@ -82,10 +82,11 @@ impl Access {
             return Ok(all);
         }
         let header = headers.get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
-        let mut own = all.clone();
-        own.retain(|instance| instance.spec.credentials.accept(header));
-        let name = match own.first() {
-            Some(instance) => Arc::clone(&instance.spec.credentials.username),
+        let accept =
+            |it: &Arc<Instance>| Some((it.spec.credentials.accept(header)?, Arc::clone(it)));
+        let (names, mut own): (Vec<_>, Vec<_>) = all.iter().filter_map(accept).unzip();
+        let name = match names.into_iter().next() {
+            Some(name) => name,
             None => {
                 let user = self.users.identify(headers, peer).await.map_err(|stranger| {
                     let (user, detail) = (stranger.claimed.as_deref(), stranger.to_string());

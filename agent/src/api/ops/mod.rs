@@ -2,25 +2,27 @@
 
 pub mod access;
 pub mod client;
+pub mod maintenance;
 pub mod spdk_metrics;
 pub mod status;
 
 use std::sync::Arc;
 
-use futures::future::OptionFuture;
 use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode};
+use tokio::sync::watch;
 
 use crate::api::ops::access::Access;
+use crate::api::ops::maintenance::{Maintenance, Obstacle, Verdict};
 use crate::api::ops::spdk_metrics::SpdkMetrics;
 use crate::api::ops::status::Status;
-use crate::base::health::Readiness;
+use crate::base::health::{Finding, Readiness};
 use crate::base::http::{self, Handler, HangUp, Peer, Request, Response};
 use crate::base::metrics::Metrics;
 use crate::base::settings::Setting;
 use crate::base::tasks;
 use crate::host::vdo::Monitor;
-use crate::instances::Instances;
+use crate::instances::{Instance, Instances};
 
 pub const OPS_PORT: Setting =
     Setting::value("ops-port", "PORT", "Port for metrics, health and status").default("9422");
@@ -33,6 +35,15 @@ pub struct Ops {
     pub probe_only: bool,
     pub access: Access,
     pub vdo: Option<Arc<Monitor>>,
+    pub worker: WorkerView,
+}
+
+/// What only `run` knows.
+#[derive(Clone, Default)]
+pub struct WorkerView {
+    /// Whether the host fits the config of its slots.
+    pub config: Option<watch::Receiver<Finding>>,
+    pub maintenance: Option<Arc<Maintenance>>,
 }
 
 impl Handler for Ops {
@@ -55,23 +66,18 @@ impl Handler for Ops {
                 Err(refusal) => refusal,
             },
             "/status" => match admit(false).await {
-                Ok(shown) => {
-                    let monitor = self.vdo.clone();
-                    let vdo =
-                        OptionFuture::from(monitor.map(|it| tasks::blocking(move || it.report())));
-                    let vdo = vdo.await.and_then(Result::ok);
-                    http::json(
-                        StatusCode::OK,
-                        &Status { vdo, ..Status::of(&self.instances, &shown) },
-                    )
-                }
+                Ok(shown) => http::json(StatusCode::OK, &self.status(shown).await),
+                Err(refusal) => refusal,
+            },
+            "/maintenance" => match admit(true).await {
+                Ok(_) => http::json(StatusCode::OK, &self.maintenance().await),
                 Err(refusal) => refusal,
             },
             path => match path.strip_prefix("/readyz/") {
                 Some(port) => self.instance_readiness(port),
                 None => http::text(
                     StatusCode::NOT_FOUND,
-                    "try /livez, /readyz, /readyz/<port>, /metrics or /status",
+                    "try /livez, /readyz, /readyz/<port>, /metrics, /status or /maintenance",
                 ),
             },
         })
@@ -92,6 +98,24 @@ impl Ops {
     async fn metrics_page(&self) -> Response {
         let figures = self.spdk_metrics.collect(&self.instances).await;
         self.metrics.shared_page(figures.map(|figures| Arc::new(figures) as _)).await
+    }
+
+    async fn status(&self, shown: Vec<Arc<Instance>>) -> Status {
+        let (instances, monitor) = (self.instances.clone(), self.vdo.clone());
+        let config = self.worker.config.as_ref().map(|finding| finding.borrow().clone());
+        tasks::blocking(move || {
+            Status::of(&instances, &shown, monitor.map(|it| it.report()), config)
+        })
+        .await
+    }
+
+    async fn maintenance(&self) -> Verdict {
+        match &self.worker.maintenance {
+            Some(maintenance) => maintenance.check(&self.instances).await,
+            None => {
+                vec![Obstacle::unknown(None, "only `spdk-agent run` sees the whole worker")].into()
+            }
+        }
     }
 
     fn instance_readiness(&self, port: &str) -> Response {

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use probes::Unreadable;
 use serde::{Deserialize, Serialize};
-use spdk_client::{CallInfo, Lane, Stage};
+use spdk_client::{CallInfo, Lane, Link, Stage};
 
+use crate::base::health::Finding;
+use crate::base::tasks;
 use crate::host::vdo::StackReport;
-use crate::instances::persistence::Report;
-use crate::instances::{Instance, Instances, State, UnreadableRecord, label_for};
+use crate::instances::persistence::{Report, Standing};
+use crate::instances::{Ending, Instance, Instances, State, UnreadableRecord, label_for, rfc3339};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -19,6 +22,17 @@ pub struct Status {
     /// `None` from `proxy`, and where they cannot be listed.
     #[serde(default)]
     pub vdo: Option<Vec<StackReport>>,
+    /// All that is wrong, or cannot be seen. `None` from an agent of an earlier release.
+    #[serde(default)]
+    pub troubles: Option<Vec<Trouble>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Trouble {
+    /// One word in CamelCase.
+    pub reason: String,
+    pub port: Option<u16>,
+    pub message: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +40,18 @@ pub struct InstanceStatus {
     pub port: u16,
     pub socket: PathBuf,
     pub state: State,
+    /// In RFC 3339: when SPDK began to listen, stalled or ended, or else the state began.
+    pub since: Option<String>,
+    /// As the host counts.
+    pub pid: Option<u32>,
+    /// Of SPDK's main thread, such as `D (disk sleep)`.
+    pub process_state: Option<String>,
+    /// The kernel function in which that thread sleeps.
+    pub waits_in: Option<String>,
+    pub restarts: Option<u64>,
+    pub last_end: Option<Ending>,
+    /// `Some` while the previous password works too.
+    pub rotation: Option<RotationStatus>,
     pub link: LinkStatus,
     pub port_error: Option<String>,
     /// Whether a proxy in SPDK's pod has the port, so that its calls and failures are not here.
@@ -36,6 +62,12 @@ pub struct InstanceStatus {
     pub persistence: Option<Report>,
     pub calls: Vec<CallStatus>,
     pub failures: Vec<FailureStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RotationStatus {
+    /// In RFC 3339. `None` if this agent has seen no such call.
+    pub previous_used_at: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,11 +99,61 @@ pub struct FailureStatus {
 }
 
 impl Status {
-    /// Of the `shown` ones among the `instances`.
-    pub fn of(instances: &Instances, shown: &[Arc<Instance>]) -> Self {
+    /// Of the `shown` ones among the `instances`. Only `run` has `vdo` and `config`. It blocks.
+    pub fn of(
+        instances: &Instances,
+        shown: &[Arc<Instance>],
+        vdo: Option<Result<Vec<StackReport>, Unreadable>>,
+        config: Option<Finding>,
+    ) -> Self {
         let unreadable_records = instances.unreadable_records();
-        let instances = shown.iter().map(|instance| InstanceStatus::of(instance)).collect();
-        Self { version: env!("CARGO_PKG_VERSION").into(), instances, unreadable_records, vdo: None }
+        let instances = Vec::from_iter(shown.iter().map(|instance| InstanceStatus::of(instance)));
+        let mut troubles = Vec::from_iter(
+            instances.iter().zip(shown).filter_map(|(status, it)| status.trouble(it)),
+        );
+        troubles.extend(config.and_then(Trouble::of_config));
+        troubles.extend(unreadable_records.iter().map(|record| {
+            Trouble::new("RecordUnreadable", format!("{}: {}", record.path.display(), record.error))
+        }));
+        match &vdo {
+            Some(Ok(stacks)) => troubles.extend(stacks.iter().filter_map(Trouble::of_stack)),
+            Some(Err(error)) => troubles.push(Trouble::new("VdoUnknown", error)),
+            None => {}
+        }
+        troubles.extend(tasks::check().err().map(|cause| Trouble::new("AgentNotLive", cause)));
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            instances,
+            unreadable_records,
+            vdo: vdo.and_then(Result::ok),
+            troubles: Some(troubles),
+        }
+    }
+}
+
+impl Trouble {
+    fn new(reason: &str, message: impl ToString) -> Self {
+        Self { reason: reason.into(), port: None, message: message.to_string() }
+    }
+
+    /// A missing drive is among these.
+    fn of_config(finding: Finding) -> Option<Self> {
+        match finding {
+            Finding::Fine => None,
+            Finding::Trouble { reason, message } => Some(Self::new(reason, message)),
+            Finding::Unknown => Some(Self::new(
+                "DrivesUnknown",
+                "cannot tell yet whether the slots have their drives",
+            )),
+        }
+    }
+
+    fn of_stack(stack: &StackReport) -> Option<Self> {
+        let mode = stack.statistics.as_ref().map(|it| &it.mode).filter(|mode| *mode != "normal");
+        let cause = (stack.orphaned.then(|| "its device is gone".into()))
+            .or(stack.error.clone())
+            .or(mode.map(|mode| format!("it is {mode}")))?;
+        Some(Self::new("VdoUnhealthy", format!("volume {}: {cause}", stack.volume)))
     }
 }
 
@@ -93,7 +175,21 @@ impl InstanceStatus {
             time: humantime::format_rfc3339_millis(recent.time).to_string(),
             count: recent.count,
         });
+        let history = &instance.history;
+        let is_there = matches!(health.link, Some(Link::Connected | Link::Stalled));
+        let process = is_there.then(|| history.process()).flatten();
+        let rotation =
+            instance.spec.credentials.rotation().map(|it| RotationStatus {
+                previous_used_at: it.previous_used_at.and_then(rfc3339),
+            });
         Self {
+            since: history.since(&health).and_then(rfc3339),
+            pid: process.as_ref().map(|it| it.pid),
+            process_state: process.as_ref().and_then(|it| it.state.clone()),
+            waits_in: process.and_then(|it| it.waits_in),
+            restarts: Some(history.restarts()),
+            last_end: history.last_end(),
+            rotation,
             port: instance.port(),
             socket: instance.spec.socket.clone(),
             state: health.state,
@@ -109,5 +205,28 @@ impl InstanceStatus {
             calls: instance.client.snapshot().calls.into_iter().map(call).collect(),
             failures: failures.collect(),
         }
+    }
+
+    /// An instance that was killed is meant to be stopped.
+    fn trouble(&self, instance: &Instance) -> Option<Trouble> {
+        let unsaved = self.persistence.as_ref().filter(|it| it.state == Standing::SaveFailed);
+        let (reason, message) = match instance.check() {
+            Err(_) if self.state == State::Stopped && instance.history.is_killed() => return None,
+            Err(cause) if self.link.state == "stalled" => {
+                ("SpdkStalled", format!("{cause}; {}", self.describe_process()))
+            }
+            Err(cause) if self.state == State::Crashed => ("SpdkCrashed", cause),
+            Err(cause) => ("SpdkNotServing", cause),
+            Ok(()) => ("ConfigNotSaved", unsaved?.problem.clone().unwrap_or_default()),
+        };
+        Some(Trouble { port: Some(self.port), ..Trouble::new(reason, message) })
+    }
+
+    fn describe_process(&self) -> String {
+        let Some((pid, state)) = self.pid.zip(self.process_state.as_ref()) else {
+            return "the state of its process is unknown".into();
+        };
+        let place = self.waits_in.as_ref().map(|function| format!(", in {function}"));
+        format!("process {pid} is in state {state}{}", place.unwrap_or_default())
     }
 }

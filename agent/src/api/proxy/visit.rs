@@ -37,8 +37,9 @@ impl<'a> Visit<'a> {
         let (arrived, timeout) = (Instant::now(), asked_timeout(headers));
         let visit = |name, user| Self { handler, peer, arrived, timeout, name, user };
         let own = &handler.instance.spec.credentials;
-        let visit = if headers.get(AUTHORIZATION).is_some_and(|it| own.accept(it.as_bytes())) {
-            visit(Some(Arc::clone(&own.username)), None)
+        let name = headers.get(AUTHORIZATION).and_then(|it| own.accept(it.as_bytes()));
+        let visit = if name.is_some() {
+            visit(name, None)
         } else {
             // Boxed, so that the control plane's connections do not carry its state.
             let user =

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
@@ -30,6 +30,13 @@ impl Process {
     pub fn behind(socket: &Path) -> Option<Self> {
         let file = fs::metadata(socket).ok()?;
         Some(Self { inode: file.ino(), seconds: file.mtime(), nanoseconds: file.mtime_nsec() })
+    }
+
+    /// When it began to listen.
+    pub fn start(self) -> SystemTime {
+        let [seconds, nanoseconds] = [self.seconds, self.nanoseconds].map(|it| it.max(0) as u64);
+        let age = Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanoseconds));
+        UNIX_EPOCH.checked_add(age).unwrap_or(UNIX_EPOCH)
     }
 }
 

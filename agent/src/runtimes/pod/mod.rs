@@ -90,7 +90,8 @@ impl PodRuntime {
         if instance.launch.has_sidecar {
             let image = (self.own_image.get_or_try_init(|| self.api.own_image()).await)
                 .context("cannot tell which image the sidecar is to run")?;
-            let credentials_folder = sidecar::credentials_folder(&run_dir, instance.launch.port());
+            let credentials_folder =
+                crate::lifecycle::credentials_folder(&run_dir, instance.launch.port());
             sidecar = Some(Sidecar { image: image.clone(), credentials_folder });
         }
         Ok(Blueprint {
@@ -143,8 +144,8 @@ impl InstanceRuntime for PodRuntime {
     fn create<'a>(&'a self, instance: &'a StoredInstance) -> Reply<'a, String> {
         Box::pin(async {
             if instance.launch.has_sidecar {
-                let (host, launch) = (self.host.clone(), instance.launch.clone());
-                (blocking(move || sidecar::leave_files(&host, &launch)).await)
+                let (host, instance) = (self.host.clone(), instance.clone());
+                (blocking(move || sidecar::leave_files(&host, &instance)).await)
                     .map_err(|error| Error::Refused(format!("{error:#}")))?;
             }
             self.api.create(&self.blueprint(instance).await?).await.map_err(not_created)

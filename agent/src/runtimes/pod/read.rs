@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use super::room::NodeRoom;
 use super::{HOSTNAME_LABEL, HUGEPAGES, NAME_PREFIX, SPDK_CONTAINER, START_ID_ANNOTATION, amounts};
+use crate::instances::Ending;
 use crate::lifecycle::{Phase, Workload};
 
 /// Those of `pods` that run SPDK.
@@ -51,8 +52,30 @@ fn workload(pod: &Pod) -> Option<Workload> {
             it.container_id.as_ref().is_some_and(|id| !id.is_empty()) || it.started == Some(true)
         }),
         is_deleted: pod.metadata.deletion_timestamp.is_some(),
+        ending: (phase(pod) == Phase::Ended).then(|| ending(pod)),
         name,
     })
+}
+
+fn ending(pod: &Pod) -> Ending {
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    let log =
+        Some(format!("kubectl --namespace {namespace} logs {name} --container {SPDK_CONTAINER}"));
+    // Such as `Evicted`, which says more than the container's `Error`.
+    let of_pod = pod.status.as_ref().and_then(|status| status.reason.clone());
+    let Some(end) = spdk_status(pod).and_then(|it| it.state.as_ref()?.terminated.as_ref()) else {
+        return Ending { reason: of_pod, log, ..Ending::default() };
+    };
+    let seen = match end.reason.as_deref() {
+        // Nobody saw it end, as in a reboot, and the exit code is made up.
+        Some("Unknown" | "ContainerStatusUnknown") => Ending::default(),
+        reason => Ending {
+            out_of_memory: reason.map(|reason| reason == "OOMKilled"),
+            ..Ending::of_container(end.exit_code)
+        },
+    };
+    let time = end.finished_at.as_ref().map(|time| time.0.into());
+    Ending { time, reason: of_pod.or(end.reason.clone()), log, ..seen }
 }
 
 /// SPDK's container counts, not the pod: a proxy or a sidecar runs on after it, or is still pulled.

@@ -1,17 +1,13 @@
 //! Our proxy as a second container of the SPDK pod, so that it outlives a roll-out of the agent.
 
 use std::collections::BTreeMap;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context;
 use k8s_openapi::api::core::v1::{
     ConfigMapProjection, Container, KeyToPath, ProjectedVolumeSource, ResourceRequirements,
     SecretProjection, Volume, VolumeMount, VolumeProjection,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use secrecy::ExposeSecret;
 
 use super::blueprint::{Blueprint, SOCKET_VOLUME};
 use super::parts::{host_folder, mount, mounted, privileged, variable, words};
@@ -23,7 +19,7 @@ use crate::base::settings::{Setting, Settings, Sources};
 use crate::base::tls::{ServerTlsSettings, TlsFiles};
 use crate::instances::MarkerFolder;
 use crate::k8s::client::own_pod::OwnImage;
-use crate::lifecycle::{Launch, socket_folder};
+use crate::lifecycle::{CREDENTIALS_FILE, StoredInstance, leave_credentials, socket_folder};
 
 const RPC_SIDECAR: Setting = Setting::switch(
     "rpc-sidecar",
@@ -42,7 +38,6 @@ const TLS_PROVIDER: Setting = Setting::value(
 /// The operator reads the pod's port from the container of this name.
 const CONTAINER: &str = "spdk-proxy-container";
 const CREDENTIALS_MOUNT: &str = "/etc/spdk-agent";
-const CREDENTIALS_FILE: &str = "credentials.toml";
 const AUTHORITY_CONFIG_MAP: &str = "simplyblock-certificate-authority";
 
 #[derive(Debug, Clone)]
@@ -139,23 +134,10 @@ fn guaranteed() -> ResourceRequirements {
     ResourceRequirements { limits: Some(amounts.clone()), requests: Some(amounts), claims: None }
 }
 
-/// Given the run folder as we or the host see it.
-pub fn credentials_folder(run_dir: &Path, port: u16) -> PathBuf {
-    run_dir.join(format!("proxy_{port}"))
-}
-
-/// Leaves on the host what the pod of `launch` needs, whichever node API runs by then. It blocks.
-pub fn leave_files(host: &HostSettings, launch: &Launch) -> anyhow::Result<()> {
-    // In a file, since anyone who may read pods could read a variable.
-    let (username, password) = (launch.username.as_str(), launch.password.0.expose_secret());
-    let credentials = toml::toml! {
-        rpc_username = username
-        rpc_password = password
-    };
-    let folder = credentials_folder(&host.run_dir, launch.port());
-    (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
-        .with_context(|| format!("cannot create {}", folder.display()))?;
-    files::replace(&folder.join(CREDENTIALS_FILE), credentials.to_string().as_bytes(), 0o600)?;
+/// Leaves on the host what the pod of `instance` needs, whichever node API runs by then. It blocks.
+pub fn leave_files(host: &HostSettings, instance: &StoredInstance) -> anyhow::Result<()> {
+    let launch = &instance.launch;
+    leave_credentials(&host.run_dir, instance)?;
     MarkerFolder::clear_beside(&socket_folder(&host.run_dir, launch.port()).join("spdk.sock"))?;
     // simplyblock's own node API looks for pods in the namespace that this file names.
     files::replace(&host.state_dir.join("namespace"), launch.namespace.as_bytes(), 0o644)

@@ -65,9 +65,20 @@ fn a_start_returns_once_the_agent_is_ready(guest: &mut Guest) {
 
     guest.output("systemctl enable --now spdk@4422");
     guest.eventually(&format!(": <>/dev/tcp/127.0.0.1/{RPC_PORT}"));
+    assert_the_unit_tells_of_a_crash(guest);
     let volume = json!({"name": "volume", "num_blocks": 8, "block_size": 512});
     let created = guest.send(RPC_PORT, Request::call("bdev_null_create", volume));
     assert_eq!(created.envelope["result"], "volume");
+}
+
+fn assert_the_unit_tells_of_a_crash(guest: &mut Guest) {
+    guest.output("kill -KILL $(systemctl show --value -p MainPID spdk@4422)");
+    let status = guest.eventually(
+        r#"status=$(spdk-agent status --check --json) && [[ $status == *'"restarts": 1'* ]] && echo "$status""#,
+    );
+    let instance = &serde_json::from_str::<serde_json::Value>(&status).unwrap()["instances"][0];
+    assert_eq!(instance["last_end"]["signal"], "SIGKILL", "{status}");
+    assert_eq!(instance["pid"].to_string(), property(guest, "spdk@4422", "MainPID"));
 }
 
 /// In one script, since the old agent waits no longer than its `--shutdown-timeout`.

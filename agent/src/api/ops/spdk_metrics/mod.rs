@@ -1,7 +1,7 @@
 //! What SPDK knows, for Prometheus. SPDK is asked only when somebody scrapes.
 
 mod catalog;
-mod collection;
+pub(super) mod collection;
 mod figures;
 mod page;
 mod translate;
