@@ -126,7 +126,7 @@ fn end_table(instances: &[InstanceStatus]) -> Option<String> {
     let rows = instances.iter().filter_map(|instance| {
         let end = instance.last_end.as_ref()?;
         let log =
-            if end.is_log_gone { Some("removed with its container") } else { end.log.as_deref() };
+            if end.is_log_gone { Some("only in a log collector") } else { end.log.as_deref() };
         let time = end.time.and_then(rfc3339).unwrap_or("unknown".into());
         Some([
             instance.port.to_string(),

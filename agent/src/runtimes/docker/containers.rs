@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::dockerd::{Dockerd, Failure};
 use super::{CLUSTER_LABEL, NAME_PREFIX, PROXY_PREFIX, START_ID_LABEL};
+use crate::instances::Ending;
 use crate::lifecycle::{Phase, Workload};
 
 /// Each container as we read it last, by its id, and the state that it was listed with.
@@ -79,6 +80,12 @@ fn workload(id: &str, name: &str, port: u16, container: ContainerInspectResponse
         phase,
         has_container: true,
         is_deleted: state.status == Some(Status::REMOVING),
+        ending: (phase == Phase::Ended).then(|| Ending {
+            time: state.finished_at.and_then(|time| humantime::parse_rfc3339(&time).ok()),
+            out_of_memory: state.oom_killed,
+            log: Some(format!("docker logs {name}")),
+            ..state.exit_code.map(|code| Ending::of_container(code as i32)).unwrap_or_default()
+        }),
     }
 }
 
