@@ -220,7 +220,9 @@ impl<'a> Usage<'a> {
     fn stays_open(&self, link: &Path) -> bool {
         let is_open = |_| {
             std::thread::sleep(BUSY_PAUSE);
-            !link.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound)
+            // A busy process soon gives the number to a socket, whose link is no path.
+            link.read_link()
+                .map_or_else(|it| it.kind() != ErrorKind::NotFound, |it| it.is_absolute())
         };
         !self.host.is_live() || (0..READER_RETRIES).all(is_open)
     }
