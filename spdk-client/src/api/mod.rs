@@ -4,10 +4,12 @@
 //! `ParseError` for a result of another shape, and otherwise `Transport`, which
 //! holds this crate's [`Error`](crate::Error).
 
+mod drives;
 mod statistics;
 mod transport;
 mod types;
 
+pub use drives::*;
 pub use jsonrpsee::core::ClientError;
 use jsonrpsee::proc_macros::rpc;
 pub use statistics::*;
@@ -58,6 +60,21 @@ pub trait Spdk {
     /// Lists the lvol stores.
     #[method(name = "bdev_lvol_get_lvstores")]
     async fn bdev_lvol_get_lvstores(&self) -> Result<Vec<Lvstore>, ErrorObjectOwned>;
+
+    /// Lists the volumes of all lvol stores.
+    #[method(name = "bdev_lvol_get_lvols")]
+    async fn bdev_lvol_get_lvols(&self) -> Result<Vec<Lvol>, ErrorObjectOwned>;
+
+    /// Lists the attached NVMe controllers, local and remote.
+    #[method(name = "bdev_nvme_get_controllers")]
+    async fn bdev_nvme_get_controllers(&self) -> Result<Vec<NvmeController>, ErrorObjectOwned>;
+
+    /// Has a controller send its health log. It ends only when the drive has answered.
+    #[method(name = "bdev_nvme_get_controller_health_info", param_kind = map)]
+    async fn bdev_nvme_get_controller_health_info(
+        &self,
+        name: &str,
+    ) -> Result<ControllerHealth, ErrorObjectOwned>;
 
     /// How busy each core is.
     #[method(name = "framework_get_reactors")]
