@@ -29,6 +29,8 @@ pub fn a_volume_shows_from_its_bdev_to_its_subsystem() {
     assert_eq!(["spdk_lvstore_size_bytes", "spdk_lvstore_free_bytes"].map(mebibytes), [60.0, 52.0]);
     let namespace = [("nqn", NQN), ("nsid", "1"), ("bdev", &volume)];
     assert_eq!(page.values("spdk_nvmf_namespace_info", &namespace), [1.0]);
+    let names = [("bdev", volume.as_str()), ("volume", "lvs0/vol0"), ("nqn", NQN)];
+    assert_eq!([&names[..], &[]].map(|it| page.values("spdk_volume_info", it)), [[1.0]; 2]);
     assert!(page.sum("spdk_reactor_idle_seconds_total", &[("core", "0")]) > 0.0);
     assert!(page.sum("spdk_thread_busy_seconds_total", &[("thread", "app_thread")]) > 0.0);
 
@@ -39,7 +41,7 @@ pub fn a_volume_shows_from_its_bdev_to_its_subsystem() {
 pub fn every_figure_lands_in_its_own_series() {
     let (_spdk, agent) = Actor::behind_agent(&[], Some);
     let page = agent.metrics().text.replace(",port=\"4422\"", "").replace(NQN, "one");
-    let families = ["bdev", "reactor", "thread", "iobuf", "lvstore", "nvmf"];
+    let families = ["bdev", "volume", "reactor", "thread", "iobuf", "lvstore", "nvmf"];
     let is_statistic =
         |line: &&str| families.iter().any(|it| line.starts_with(&format!("spdk_{it}")));
     let found: Vec<_> = page.lines().filter(is_statistic).collect();

@@ -13,13 +13,14 @@ use spdk_agent_tests::{Agent, Incoming, Launch, Sandbox, ScriptedSpdk, Spdk};
 pub const NEVER: &str = "3600";
 pub const NQN: &str = "nqn.2016-06.io.spdk:one";
 /// What a collection calls, in order.
-pub const METHODS: [&str; 7] = [
+pub const METHODS: [&str; 8] = [
     "framework_get_reactors",
     "thread_get_stats",
     "iobuf_get_stats",
     "nvmf_get_stats",
     "bdev_lvol_get_lvstores",
     "nvmf_get_subsystems",
+    "bdev_lvol_get_lvols",
     "bdev_get_iostat",
 ];
 
@@ -84,6 +85,7 @@ pub fn result_of(method: &str) -> Value {
             "listen_addresses": [{"traddr": "192.0.2.1"}, {"traddr": "192.0.2.2"}],
             "namespaces": [{"nsid": 5, "bdev_name": "disk"}],
         }]),
+        "bdev_lvol_get_lvols" => json!([{"alias": "lvs0/vol0", "uuid": "disk", "name": "vol0"}]),
         "bdev_get_iostat" => json!({"tick_rate": 10, "bdevs": [{
             "name": "disk", "io_error": {"failed": 40, "nvme_error": 3},
             "num_read_ops": 31, "bytes_read": 32, "read_latency_ticks": 75,
@@ -106,11 +108,18 @@ impl Actor {
     /// `script` may deal with a request. What it hands back gets [`result_of`] its method.
     pub fn behind_agent(
         flags: &[(&str, &str)],
-        mut script: impl FnMut(Incoming) -> Option<Incoming> + Send + 'static,
+        script: impl FnMut(Incoming) -> Option<Incoming> + Send + 'static,
     ) -> (Self, Agent) {
         let sandbox = Sandbox::enter();
         let spdk = ScriptedSpdk::listen(&sandbox);
         let agent = collecting(Launch::run(&sandbox, spdk.socket())).flags(flags).start();
+        (Self::on(spdk, script), agent)
+    }
+
+    pub fn on(
+        spdk: ScriptedSpdk,
+        mut script: impl FnMut(Incoming) -> Option<Incoming> + Send + 'static,
+    ) -> Self {
         let (socket, asked) = (spdk.socket().to_owned(), Arc::new(Mutex::new(Vec::new())));
         let notes = Arc::clone(&asked);
         let thread = thread::spawn(move || {
@@ -120,7 +129,7 @@ impl Actor {
                 script(request).inspect(|request| request.reply(result_of(&request.method)));
             }
         });
-        (Self { socket, asked, thread: Some(thread) }, agent)
+        Self { socket, asked, thread: Some(thread) }
     }
 
     pub fn asked(&self) -> Vec<String> {

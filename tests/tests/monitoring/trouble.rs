@@ -109,7 +109,8 @@ pub fn a_bad_reply_costs_only_its_own_figures_and_is_logged_once() {
         let page = agent.metrics();
         let success = |method| page.values("spdk_collection_success", &[("method", method)]).pop();
         let (no, yes, unsupported) = (Some(0.0), Some(1.0), None);
-        assert_eq!(METHODS.map(success), [no, no, unsupported, no, yes, no, yes]);
+        assert_eq!(METHODS.map(success), [no, no, unsupported, no, yes, no, yes, yes]);
+        assert!(page.values("spdk_volume_info", &[]).is_empty(), "half of its names are unknown");
         assert_eq!(page.values("spdk_up", &[]), [1.0]);
         assert_eq!(page.sum("spdk_lvstore_free_bytes", &[]), 7000.0);
         assert_eq!(page.sum("spdk_bdev_errors_total", &[]), 43.0);

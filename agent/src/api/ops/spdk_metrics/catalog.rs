@@ -26,6 +26,7 @@ catalog! {
     BDEV_BYTES: Counter "spdk_bdev_bytes" "The bytes that a bdev's operations covered.",
     BDEV_LATENCY: Counter "spdk_bdev_latency_seconds" "The sum of a bdev's operations' latencies.",
     BDEV_ERRORS: Counter "spdk_bdev_errors" "A bdev's failed operations.",
+    VOLUME_INFO: Gauge "spdk_volume_info" "The volume that a bdev is, and the NQN that exports it.",
 
     REACTOR_BUSY: Counter "spdk_reactor_busy_seconds" "Time in which a reactor found work.",
     REACTOR_IDLE: Counter "spdk_reactor_idle_seconds" "Time in which a reactor polled in vain.",

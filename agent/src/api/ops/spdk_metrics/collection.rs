@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::figures::{Figures, Object};
+use super::names::Names;
 use super::translate;
 use crate::base::tasks;
 
@@ -23,18 +24,20 @@ pub enum Method {
     PollGroups,
     Lvstores,
     Subsystems,
+    Volumes,
     Bdevs,
 }
 
 impl Method {
     /// The long listings come last, so they are what the timeout or the cap costs.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Reactors,
         Self::Threads,
         Self::Iobuf,
         Self::PollGroups,
         Self::Lvstores,
         Self::Subsystems,
+        Self::Volumes,
         Self::Bdevs,
     ];
 
@@ -46,19 +49,30 @@ impl Method {
             Self::PollGroups => "nvmf_get_stats",
             Self::Lvstores => "bdev_lvol_get_lvstores",
             Self::Subsystems => "nvmf_get_subsystems",
+            Self::Volumes => "bdev_lvol_get_lvols",
             Self::Bdevs => "bdev_get_iostat",
         }
     }
 
-    async fn call(self, spdk: WithOptions<'_>) -> Result<Objects, ClientError> {
+    async fn call(self, spdk: WithOptions<'_>, names: &mut Names) -> Result<Objects, ClientError> {
         Ok(match self {
             Self::Reactors => Box::new(translate::reactors(spdk.framework_get_reactors().await?)),
             Self::Threads => Box::new(translate::threads(spdk.thread_get_stats().await?)),
             Self::Iobuf => Box::new(translate::iobuf(spdk.iobuf_get_stats().await?)),
             Self::PollGroups => Box::new(translate::poll_groups(spdk.nvmf_get_stats().await?)),
             Self::Lvstores => Box::new(translate::lvstores(spdk.bdev_lvol_get_lvstores().await?)),
-            Self::Subsystems => Box::new(translate::subsystems(spdk.nvmf_get_subsystems().await?)),
-            Self::Bdevs => Box::new(translate::bdevs(spdk.bdev_get_iostat().await?)),
+            Self::Subsystems => {
+                let subsystems = spdk.nvmf_get_subsystems().await?;
+                names.add_exports(&subsystems);
+                Box::new(translate::subsystems(subsystems))
+            }
+            Self::Volumes => {
+                names.add_volumes(spdk.bdev_lvol_get_lvols().await?);
+                Box::new(std::iter::empty())
+            }
+            Self::Bdevs => {
+                Box::new(translate::bdevs(spdk.bdev_get_iostat().await?, std::mem::take(names)))
+            }
         })
     }
 }
@@ -105,11 +119,15 @@ impl Collection {
     /// One call at a time, which leaves the other bulk places to the control plane.
     pub async fn gather(client: &Client, timeout: Duration, max_series: usize) -> Self {
         let started = Instant::now();
-        let (mut answers, mut misses) = (Vec::new(), Vec::new());
+        let (mut answers, mut misses, mut names) = (Vec::new(), Vec::new(), Names::default());
         for method in Method::ALL {
-            match ask(client, method, timeout.saturating_sub(started.elapsed())).await {
+            match ask(client, method, timeout.saturating_sub(started.elapsed()), &mut names).await {
                 Ok(objects) => answers.push(objects),
-                Err(miss) => misses.push((method, miss)),
+                Err(miss) => {
+                    names.is_incomplete |= matches!(method, Method::Subsystems | Method::Volumes)
+                        && !matches!(miss, Miss::Unsupported);
+                    misses.push((method, miss));
+                }
             }
         }
         let sort = move || Figures::new(answers.into_iter().flatten(), max_series);
@@ -145,7 +163,12 @@ impl Collection {
     }
 }
 
-async fn ask(client: &Client, method: Method, time_left: Duration) -> Result<Objects, Miss> {
+async fn ask(
+    client: &Client,
+    method: Method,
+    time_left: Duration,
+    names: &mut Names,
+) -> Result<Objects, Miss> {
     // Nothing cancels a call in SPDK, so asking again would cost a connection at every scrape.
     let calls = client.snapshot().calls;
     if calls.iter().any(|call| call.stage == Stage::Abandoned && *call.method == *method.name()) {
@@ -156,5 +179,5 @@ async fn ask(client: &Client, method: Method, time_left: Duration) -> Result<Obj
     }
     let mut options = CallOptions::within(time_left);
     options.class = Class { bulk: true, ..Class::default() };
-    Ok(method.call(client.with_options(options)).await?)
+    Ok(method.call(client.with_options(options), names).await?)
 }

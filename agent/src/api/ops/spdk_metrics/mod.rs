@@ -3,6 +3,7 @@
 mod catalog;
 pub(super) mod collection;
 mod figures;
+mod names;
 mod page;
 mod translate;
 

@@ -4,6 +4,7 @@ use spdk_client::api::{IoStats, IobufUse, Lvstore, NvmfStats, Reactors, Subsyste
 
 use super::catalog::*;
 use super::figures::Object;
+use super::names::Names;
 
 fn real(count: Option<u64>) -> Option<f64> {
     count.map(|count| count as f64)
@@ -13,10 +14,17 @@ fn length<T>(list: Option<&Vec<T>>) -> Option<f64> {
     list.map(|list| list.len() as f64)
 }
 
-pub fn bdevs(IoStats { tick_rate, bdevs, .. }: IoStats) -> impl Iterator<Item = Object> {
+pub fn bdevs(
+    IoStats { tick_rate, bdevs, .. }: IoStats,
+    names: Names,
+) -> impl Iterator<Item = Object> {
     bdevs.into_iter().map(move |bdev| {
         let operations = bdev.operations();
+        let known_as = names.of(&bdev.name);
         let mut object = Object::new([("bdev", bdev.name)]);
+        if let Some(labels) = known_as {
+            object.add(VOLUME_INFO, &labels, Some(1.0));
+        }
         for operations in operations {
             let labels = [("op", operations.kind)];
             object
