@@ -21,6 +21,7 @@ tests:
             exp_annotations:
               summary: SPDK has crashed on bad, port 4422
               description: Read SPDK's log. `spdk-agent status` says what the agent saw.
+              runbook: docs/operations.md#spdk-crashed
 
   - interval: 1m
     input_series:
@@ -37,6 +38,7 @@ tests:
             exp_annotations:
               summary: SPDK does not answer on bad, port 4422
               description: Its main thread is stuck or starved of CPU. `spdk-agent status` lists the calls in flight.
+              runbook: docs/operations.md#spdk-stalls
 
   - interval: 1m
     input_series:
@@ -354,6 +356,7 @@ tests:
             exp_annotations:
               summary: Drive 0000:01:00.0 of bad is missing
               description: '`spdk-agent slots` and `spdk-agent devices` show what is there.'
+              runbook: docs/operations.md#a-drive-is-gone
 
   - interval: 1m
     input_series:
@@ -454,6 +457,105 @@ tests:
             exp_annotations:
               summary: SPDK's configuration cannot be saved on bad, port 4422
               description: '`spdk-agent status` gives the cause. A crash would lose the latest changes.'
+
+  - interval: 1m
+    input_series:
+      - series: spdk_agent_drive_critical_warning{instance="host", serial="bad", slot="0", physical_slot="7"}
+        values: 0 4x30
+      - series: spdk_agent_drive_critical_warning{instance="host", serial="good", slot="0", physical_slot="7"}
+        values: 0x31
+      - series: spdk_agent_drive_spare_ratio{instance="host", serial="bad", slot="0", physical_slot="7"}
+        values: 0.2 0.19x30
+      - series: spdk_agent_drive_spare_threshold_ratio{instance="host", serial="bad", slot="0", physical_slot="7"}
+        values: 0.1x31
+      - series: spdk_agent_drive_spare_ratio{instance="host", serial="good", slot="0", physical_slot="7"}
+        values: 0.15x31
+      - series: spdk_agent_drive_spare_threshold_ratio{instance="host", serial="good", slot="0", physical_slot="7"}
+        values: 0.05x31
+      - series: spdk_agent_drive_spare_ratio{instance="host", serial="new", slot="0", physical_slot="7"}
+        values: 1x31
+      - series: spdk_agent_drive_spare_threshold_ratio{instance="host", serial="new", slot="0", physical_slot="7"}
+        values: 0.99x31
+      - series: spdk_agent_drive_media_errors_total{instance="host", serial="bad", slot="0", physical_slot="7"}
+        values: 5 stale _x10 6x10
+      - series: spdk_agent_drive_media_errors_total{instance="host", serial="good", slot="0", physical_slot="7"}
+        values: 5x31
+      - series: spdk_agent_drive_health{instance="host", serial="bad", slot="0", physical_slot="7", state="stale"}
+        values: 0 1x10 0x20
+      - series: spdk_agent_drive_health{instance="host", serial="bad", slot="0", physical_slot="7", state="unknown"}
+        values: 0x11 1x20
+      - series: spdk_agent_drive_health{instance="host", serial="good", slot="0", physical_slot="7", state="stale"}
+        values: 0x32
+      - series: spdk_agent_drive_health{instance="host", serial="good", slot="0", physical_slot="7", state="unsupported"}
+        values: 1x32
+    alert_rule_test:
+      - {alertname: SpdkDriveCriticalWarning, eval_time: 0m}
+      - alertname: SpdkDriveCriticalWarning
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: host, serial: bad, slot: "0", physical_slot: "7", severity: critical}
+            exp_annotations:
+              summary: Drive bad of host (slot 0, physical slot 7) has a critical warning
+              description: '`spdk-agent devices` says which. Unless it is the temperature, replace the drive.'
+              runbook: docs/operations.md#a-drive-is-failing
+      - {alertname: SpdkDriveSpareLow, eval_time: 0m}
+      - alertname: SpdkDriveSpareLow
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: host, serial: bad, slot: "0", physical_slot: "7", severity: warning}
+            exp_annotations:
+              summary: Drive bad of host (slot 0, physical slot 7) is running out of spare
+              description: Its flash is failing. Replace it before it turns read-only.
+              runbook: docs/operations.md#a-drive-is-failing
+      - {alertname: SpdkDriveMediaErrors, eval_time: 11m}
+      - alertname: SpdkDriveMediaErrors
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {instance: host, serial: bad, slot: "0", physical_slot: "7", severity: warning}
+            exp_annotations:
+              summary: Drive bad of host (slot 0, physical slot 7) has new media errors
+              description: It could not recover some data in the last day. Replace it if they keep coming.
+              runbook: docs/operations.md#a-drive-is-failing
+      - {alertname: SpdkDriveHealthUnknown, eval_time: 30m}
+      - alertname: SpdkDriveHealthUnknown
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {instance: host, serial: bad, slot: "0", physical_slot: "7", severity: warning}
+            exp_annotations:
+              summary: Drive bad of host (slot 0, physical slot 7) has no current health reading
+              description: Its other alerts cannot fire. `spdk-agent devices` gives the cause.
+              runbook: docs/operations.md#a-drive-is-failing
+
+  # Both are 90% worn. 90 days at the rate of this week add 12% to the writes of `bad`, and 11% to those of `good`.
+  - interval: 1m
+    input_series:
+      - series: spdk_agent_drive_wear_ratio{instance="host", serial="bad", slot="0", physical_slot="7"}
+        values: 0.9x62
+      - series: spdk_agent_drive_written_bytes_total{instance="host", serial="bad", slot="0", physical_slot="7"}
+        values: 99067 100000x61
+      - series: spdk_agent_drive_wear_ratio{instance="host", serial="good", slot="0", physical_slot="7"}
+        values: 0.9x62
+      - series: spdk_agent_drive_written_bytes_total{instance="host", serial="good", slot="0", physical_slot="7"}
+        values: 99145 100000x61
+      - series: spdk_agent_drive_wear_ratio{instance="host", serial="spent", slot="0", physical_slot="7"}
+        values: 0.99 1x61
+      - series: spdk_agent_drive_written_bytes_total{instance="host", serial="spent", slot="0", physical_slot="7"}
+        values: 0x62
+    alert_rule_test:
+      - {alertname: SpdkDriveWearingOut, eval_time: 60m}
+      - alertname: SpdkDriveWearingOut
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {instance: host, serial: bad, slot: "0", physical_slot: "7", severity: warning}
+            exp_annotations:
+              summary: Drive bad of host (slot 0, physical slot 7) wears out within 90 days
+              description: At the last week's rate of writes, its rated endurance ends by then. Order its replacement.
+              runbook: docs/operations.md#a-drive-is-failing
+          - exp_labels: {instance: host, serial: spent, slot: "0", physical_slot: "7", severity: warning}
+            exp_annotations:
+              summary: Drive spent of host (slot 0, physical slot 7) wears out within 90 days
+              description: At the last week's rate of writes, its rated endurance ends by then. Order its replacement.
+              runbook: docs/operations.md#a-drive-is-failing
 
   - interval: 1m
     input_series:

@@ -9,6 +9,7 @@ groups:
         annotations:
           summary: SPDK has crashed on {{ $labels.instance }}, port {{ $labels.port }}
           description: Read SPDK's log. `spdk-agent status` says what the agent saw.
+          runbook: docs/operations.md#spdk-crashed
 
       - alert: SpdkConfigNotRestored
         expr: spdk_agent_persistence_state{state="restore_failed"} == 1
@@ -41,6 +42,7 @@ groups:
         annotations:
           summary: SPDK does not answer on {{ $labels.instance }}, port {{ $labels.port }}
           description: Its main thread is stuck or starved of CPU. `spdk-agent status` lists the calls in flight.
+          runbook: docs/operations.md#spdk-stalls
 
       - alert: SpdkDown
         expr: spdk_up == 0
@@ -180,6 +182,7 @@ groups:
         annotations:
           summary: Drive {{ $labels.drive }} of {{ $labels.instance }} is {{ $labels.state }}
           description: '`spdk-agent slots` and `spdk-agent devices` show what is there.'
+          runbook: docs/operations.md#a-drive-is-gone
 
       - alert: SpdkWorkerConfigInvalid
         expr: spdk_agent_config_invalid == 1
@@ -206,6 +209,56 @@ groups:
         annotations:
           summary: The kernel of {{ $labels.instance }} has lost {{ $labels.capability }}
           description: A new kernel may lack the module. `spdk-agent probe` gives the reason.
+
+  - name: spdk-drives
+    rules:
+      - alert: SpdkDriveCriticalWarning
+        expr: spdk_agent_drive_critical_warning > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Drive {{ $labels.serial }} of {{ $labels.instance }} (slot {{ $labels.slot }}, physical slot {{ $labels.physical_slot }}) has a critical warning
+          description: '`spdk-agent devices` says which. Unless it is the temperature, replace the drive.'
+          runbook: docs/operations.md#a-drive-is-failing
+
+      # Fewer than 10 points above the threshold, at which the drive itself warns.
+      - alert: SpdkDriveSpareLow
+        expr: spdk_agent_drive_spare_ratio - spdk_agent_drive_spare_threshold_ratio < 0.095 and spdk_agent_drive_spare_ratio < 1
+        labels: {severity: warning}
+        annotations:
+          summary: Drive {{ $labels.serial }} of {{ $labels.instance }} (slot {{ $labels.slot }}, physical slot {{ $labels.physical_slot }}) is running out of spare
+          description: Its flash is failing. Replace it before it turns read-only.
+          runbook: docs/operations.md#a-drive-is-failing
+
+      - alert: SpdkDriveMediaErrors
+        expr: spdk_agent_drive_media_errors_total > min_over_time(spdk_agent_drive_media_errors_total[1d])
+        labels: {severity: warning}
+        annotations:
+          summary: Drive {{ $labels.serial }} of {{ $labels.instance }} (slot {{ $labels.slot }}, physical slot {{ $labels.physical_slot }}) has new media errors
+          description: It could not recover some data in the last day. Replace it if they keep coming.
+          runbook: docs/operations.md#a-drive-is-failing
+
+      # Wear moves in whole percents, too coarse for a slope. So this takes the wear per byte
+      # of the drive's life, and the last week's writes. A shorter history only underestimates.
+      - alert: SpdkDriveWearingOut
+        expr: >-
+          spdk_agent_drive_wear_ratio
+          * (1 + 90 / 7 * increase(spdk_agent_drive_written_bytes_total[7d]) / spdk_agent_drive_written_bytes_total) >= 1
+          or spdk_agent_drive_wear_ratio >= 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Drive {{ $labels.serial }} of {{ $labels.instance }} (slot {{ $labels.slot }}, physical slot {{ $labels.physical_slot }}) wears out within 90 days
+          description: At the last week's rate of writes, its rated endurance ends by then. Order its replacement.
+          runbook: docs/operations.md#a-drive-is-failing
+
+      - alert: SpdkDriveHealthUnknown
+        expr: max without (state) (spdk_agent_drive_health{state=~"stale|unknown"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Drive {{ $labels.serial }} of {{ $labels.instance }} (slot {{ $labels.slot }}, physical slot {{ $labels.physical_slot }}) has no current health reading
+          description: Its other alerts cannot fire. `spdk-agent devices` gives the cause.
+          runbook: docs/operations.md#a-drive-is-failing
 
   - name: spdk-vdo
     rules:

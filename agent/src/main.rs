@@ -7,6 +7,7 @@ mod cli;
 mod controller;
 mod daemon;
 mod doctor;
+mod drive_health;
 mod gateway;
 mod host;
 mod instances;

@@ -14,7 +14,7 @@ const CRATE: Floors = &[
     &["app"],
     &["controller", "runtimes"],
     &["api", "k8s"],
-    &["gateway", "lifecycle"],
+    &["drive_health", "gateway", "lifecycle"],
     &["host", "instances"],
     &["daemon"],
     &["base"],

@@ -63,8 +63,10 @@ impl Launch {
             program: agent_binary(),
             subcommand,
             flags: BTreeMap::new(),
-            // Or a scrape would add calls to those that tests count.
-            environment: [("SPDK_AGENT_SPDK_METRICS".into(), "false".into())].into(),
+            // Or the agent would add calls of its own to those that tests count.
+            environment: ["SPDK_AGENT_SPDK_METRICS", "SPDK_AGENT_DRIVE_HEALTH"]
+                .map(|name| (name.into(), "false".into()))
+                .into(),
             address: Ipv4Addr::LOCALHOST.into(),
             sandbox: sandbox.clone(),
         }

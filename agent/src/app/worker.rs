@@ -14,6 +14,7 @@ use crate::base::settings::hosted::HOST_VIEW;
 use crate::base::settings::{Port, Setting, Settings, Sources};
 use crate::base::{formats, tasks};
 use crate::daemon::{self, ChangeLock, DaemonSettings, Rendezvous};
+use crate::drive_health::{self, DriveHealthSettings};
 use crate::host::capabilities::{self, CapabilitySettings};
 use crate::host::{slots, vdo};
 use crate::instances::{LISTEN, MarkerFolder, StaticInstances};
@@ -35,6 +36,7 @@ pub struct RunSettings {
     daemon: DaemonSettings,
     host: HostSettings,
     capabilities: CapabilitySettings,
+    drive_health: DriveHealthSettings,
     probe_only: bool,
     is_hosted: bool,
     worker: Option<Worker>,
@@ -73,6 +75,7 @@ impl Settings for RunSettings {
             daemon: DaemonSettings::read(sources),
             host,
             capabilities: CapabilitySettings::read(sources),
+            drive_health: DriveHealthSettings::read(sources),
             probe_only,
             is_hosted: sources.is_hosted(),
             worker: Worker::read(sources),
@@ -167,6 +170,15 @@ impl RunSettings {
             };
             node::open(self.node_api, &self.host, manager, shared)?;
         }
+        let drives = Arc::new(drive_health::Monitor::default());
+        if !self.probe_only {
+            app.metrics.add(drives.clone());
+            let (host, instances) = (self.host.clone(), app.instances.clone());
+            app.while_in_charge(
+                "drive health",
+                drives.clone().run(self.drive_health, host, instances),
+            );
+        }
         let probe_interval = self.capabilities.interval;
         let capabilities = capabilities::start(self.capabilities, &self.host, &app.metrics);
         let storage = (!self.probe_only).then(|| StorageState {
@@ -177,6 +189,7 @@ impl RunSettings {
                 &app.metrics,
             ),
             vdo: vdo.follow_counts(probe_interval),
+            drives,
             dns: self.dns,
             ops_address: self.ops_address,
         });

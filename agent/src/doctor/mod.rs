@@ -4,6 +4,7 @@ pub mod bundle;
 mod certificates;
 mod cluster;
 mod docker;
+mod drive_health;
 mod finding;
 mod hardware;
 mod hosted;
@@ -93,6 +94,7 @@ pub async fn examine(settings: &DoctorSettings) -> Vec<Finding> {
     findings.extend(vdo::examine_host(&settings.host.host, settings.node_name.is_some()));
     findings.extend(serving::examine(settings).await);
     if !settings.probe_only {
+        findings.extend(drive_health::examine(&settings.host).await);
         findings.extend(records::examine_formats(&settings.host.state_dir));
         findings.extend(records::examine(&settings.host.state_dir));
         findings.extend(records::examine_owners(&settings.host.state_dir));

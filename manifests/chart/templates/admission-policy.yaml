@@ -30,7 +30,8 @@ spec:
       expression: variables.ourLabels.map(label, label + '-managed-by')
     - name: ourConditions
       expression: >-
-        ['StorageAgentSpdkUnreachable', 'StorageAgentConfigInvalid', 'StorageAgentDnsUnpublished']
+        ['StorageAgentSpdkUnreachable', 'StorageAgentConfigInvalid', 'StorageAgentDnsUnpublished',
+        'StorageAgentDriveUnhealthy']
     - name: labels
       expression: object.metadata.?labels.orValue({})
     - name: oldLabels

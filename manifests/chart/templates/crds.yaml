@@ -204,6 +204,10 @@ spec:
     - jsonPath: .status.agent.drivesPresent
       name: Drives
       type: string
+    - jsonPath: .status.agent.drivesHealthy
+      name: Healthy
+      priority: 1
+      type: string
     - jsonPath: .status.agent.capableOf
       name: Capabilities
       type: string
@@ -262,6 +266,40 @@ spec:
                     type: string
                   configOwner:
                     description: Who planned the slots.
+                    nullable: true
+                    type: string
+                  drives:
+                    description: The health of each drive.
+                    items:
+                      properties:
+                        faults:
+                          description: Why it is failing.
+                          items:
+                            type: string
+                          type: array
+                        health:
+                          description: ok, failing, stale, unknown or unsupported.
+                          type: string
+                        physicalSlot:
+                          description: The firmware's name of its bay.
+                          nullable: true
+                          type: string
+                        serial:
+                          description: Its serial number.
+                          type: string
+                        slot:
+                          description: The slot that has it in the config.
+                          format: int32
+                          nullable: true
+                          type: integer
+                      required:
+                      - health
+                      - serial
+                      type: object
+                    nullable: true
+                    type: array
+                  drivesHealthy:
+                    description: How many of the NVMe drives have a current reading without a fault, such as 3/4.
                     nullable: true
                     type: string
                   drivesPresent:

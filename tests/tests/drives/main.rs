@@ -5,5 +5,6 @@ mod guard;
 mod hugepages;
 mod identity;
 mod inventory;
+mod locate;
 mod rig;
 mod users;

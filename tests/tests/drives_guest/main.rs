@@ -6,6 +6,7 @@
 mod binding;
 mod configure;
 mod content;
+mod health;
 mod replacement;
 mod routes;
 mod users;
@@ -57,6 +58,8 @@ fn main() -> ExitCode {
             routes::with_the_node_api,
             scenarios![
                 routes::the_network_is_the_kernels,
+                health::a_critical_warning_reaches_the_metric_and_fires_the_alert,
+                health::a_reading_and_a_change_keep_out_of_each_others_way,
                 routes::a_mounted_drive_is_left_alone,
                 routes::a_drive_is_formatted_and_bound,
                 routes::a_drive_is_given_back_and_cleared_once_nothing_holds_it,

@@ -16,7 +16,7 @@ pub fn with_the_node_api() -> Option<Guest> {
     configure(&mut guest, &format!("--pci-allowed {ours},{mounted}"));
     guest.output(
         "RPC_SOCK_PATH=/run/spdk.sock RPC_PORT=4420 RPC_USERNAME=user RPC_PASSWORD=password \
-         spdk-agent run >/share/agent.log 2>&1 &",
+         spdk-agent run --drive-health-interval 5 >/share/agent.log 2>&1 &",
     );
     guest.eventually(": <>/dev/tcp/127.0.0.1/5000");
     Some(guest)

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod cleanup;
+mod drives;
 mod fixtures;
 mod health;
 mod labels;
@@ -30,6 +31,7 @@ const SIDE_BY_SIDE: &[Scenario<fn(&Cluster)>] = scenarios![
     restarts::at_rest_only_the_lease_is_written,
     restarts::at_rest_without_the_node_api_no_pod_is_read,
     storage_agents::the_table_shows_the_worker_and_a_lasting_crash_costs_no_write,
+    drives::the_condition_follows_the_readings_and_an_old_one_is_not_health,
     storage_agents::a_deleted_or_edited_one_is_put_back,
     slices::a_deleted_or_edited_slice_is_repaired,
     slices::the_node_apis_record_has_each_tenants_port,

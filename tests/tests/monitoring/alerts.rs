@@ -29,6 +29,17 @@ pub fn every_rule_has_a_test_and_a_line_in_the_manual() {
     }
 }
 
+pub fn every_runbook_that_a_rule_names_exists() {
+    let rules = fs::read_to_string(repository("monitoring/alerts.yaml")).unwrap();
+    let links = Vec::from_iter(rules.lines().filter_map(|it| it.trim().strip_prefix("runbook: ")));
+    assert!(!links.is_empty());
+    for link in links {
+        let (page, anchor) = link.split_once('#').unwrap();
+        let page = fs::read_to_string(repository(page)).unwrap().to_lowercase().replace(' ', "-");
+        assert!(page.contains(&format!("\n##-{anchor}\n")), "{link} leads nowhere");
+    }
+}
+
 /// The parts of `query` such as `spdk_up` or `spdk_agent_drive_state{state="missing"}`.
 fn selectors(query: &str) -> impl Iterator<Item = &str> {
     query.match_indices("spdk_").map(|(start, _)| {

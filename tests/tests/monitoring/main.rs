@@ -6,6 +6,7 @@
 mod alerts;
 mod collecting;
 mod dashboard;
+mod drives;
 mod figures;
 mod fixtures;
 mod prometheus;
@@ -24,12 +25,16 @@ use crate::worker::BusyWorker;
 const ALONE: &[Scenario<fn()>] = scenarios![
     alerts::the_rules_pass_their_promtool_tests,
     alerts::every_rule_has_a_test_and_a_line_in_the_manual,
+    alerts::every_runbook_that_a_rule_names_exists,
     collecting::spdk_is_asked_at_a_scrape_and_not_again_within_the_interval,
     collecting::scrapes_share_a_collection_even_if_the_first_hangs_up,
     collecting::a_collection_waits_in_the_bulk_lane_and_a_full_lane_is_not_a_dead_spdk,
     collecting::the_cap_drops_whole_bdevs_and_says_how_much,
     collecting::it_can_be_switched_off,
     collecting::bad_settings_are_refused_together,
+    drives::a_reading_shows_everywhere_and_outlasts_the_agent,
+    drives::a_hung_drive_is_asked_once_goes_stale_and_holds_up_no_other,
+    drives::no_drive_is_asked_while_a_caller_waits,
     figures::a_volume_shows_from_its_bdev_to_its_subsystem,
     figures::every_figure_lands_in_its_own_series,
     figures::what_spdk_leaves_out_is_absent_and_not_zero,

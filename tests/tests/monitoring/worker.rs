@@ -1,5 +1,6 @@
 //! A worker on which every metric has a series.
 
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use serde_json::{Value, json};
@@ -13,8 +14,9 @@ use crate::fixtures::{collecting, export_volume};
 
 const NODE_API_PORT: u16 = 5000;
 /// The last metrics to appear: each comes from a task of its own.
-const LATECOMERS: [&str; 4] = [
+const LATECOMERS: [&str; 5] = [
     "spdk_agent_capability",
+    "spdk_agent_drive_health",
     "spdk_agent_drive_state",
     "spdk_agent_dns_unpublished",
     "spdk_agent_kubernetes_writes_total",
@@ -29,7 +31,7 @@ pub struct BusyWorker {
 }
 
 impl BusyWorker {
-    /// With a slot, a VDO stack, TLS, a Node, an exported volume and one failed call.
+    /// With a slot, its drive's health, a VDO stack, TLS, a Node, an exported volume and one failed call.
     pub fn start(cluster: &Cluster) -> Self {
         let (sandbox, worker) = (&cluster.sandbox, cluster.worker("worker-1"));
         let host = FakeHost::new(worker.folder.join("host"));
@@ -39,6 +41,9 @@ impl BusyWorker {
         configure.current_dir(&worker.folder).args(["configure", "--max-lvol", "10"]);
         run(configure.args(["--host-root=host", "--state-dir=state", "--run-dir=run"])).success();
 
+        let readings = include_str!("../../fixtures/drives/health-v1.json");
+        fs::create_dir_all(worker.folder.join("run")).unwrap();
+        fs::write(worker.folder.join("run/drive-health.json"), readings).unwrap();
         host.vdo_stack(0);
         let spdk = Spdk::running(sandbox);
         export_volume(&spdk);
@@ -46,7 +51,7 @@ impl BusyWorker {
         let secret = MountedSecret::new(sandbox, &authority.issue("server"), &authority);
         // The address that the certificate names.
         let launch = worker.launch().listen(Ipv4Addr::LOCALHOST.into()).instance(spdk.socket());
-        let launch = collecting(launch).switch("--persist");
+        let launch = collecting(launch).switch("--persist").without("SPDK_AGENT_DRIVE_HEALTH");
         let agent = launch.envs(secret.server_environment("disabled")).start();
         let this = Self {
             rpc: agent.rpc.clone().with_tls(authority.client(None)),

@@ -1,5 +1,7 @@
 //! `spdk-agent devices`
 
+mod health;
+mod locate;
 mod operations;
 mod ownership;
 mod report;
@@ -11,6 +13,7 @@ use super::output::{print, print_json};
 use crate::base::folders::HostSettings;
 use crate::base::formats;
 use crate::base::settings::{Flags, Setting, Settings};
+use crate::drive_health;
 use operations::Operation;
 use report::Inventory;
 
@@ -41,7 +44,9 @@ impl Devices {
             formats::require_known(&settings.state_dir)?;
             return tokio::task::spawn_blocking(move || operation.execute(&settings)).await?;
         }
-        let report = tokio::task::spawn_blocking(move || Inventory::read(&settings)).await??;
+        let host = settings.clone();
+        let mut report = tokio::task::spawn_blocking(move || Inventory::read(&host)).await??;
+        report.health = drive_health::look(&settings).await?;
         report.unknown.iter().for_each(|cause| eprintln!("warning: {cause}"));
         if json { print_json(&report) } else { print(report.render()) }
     }

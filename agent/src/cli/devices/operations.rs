@@ -9,6 +9,7 @@ use clap::value_parser;
 use indicatif::{DecimalBytes, ProgressBar};
 use probes::{PciAddress, block, nvme};
 
+use super::locate::Locate;
 use super::ownership::Ownership;
 use crate::base::folders::HostSettings;
 use crate::base::settings::Parse;
@@ -83,6 +84,8 @@ pub enum Operation {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Light the LED of a drive's bay
+    Locate(Locate),
     /// Reserve the hugepages that the configured slots need
     ReserveHugepages {
         /// Reserve for this many 2 MiB pages instead
@@ -151,6 +154,7 @@ impl Operation {
                     |claim, progress| drives.wipe(&name, claim, progress),
                 )
             }
+            Self::Locate(locate) => locate.execute(settings),
             Self::ReserveHugepages { pages, node } => run.reserve_hugepages(match pages {
                 Some(pages) => BTreeMap::from([(node.unwrap_or(0), pages.into())]),
                 None => hugepage_need(&Store::new(&settings.state_dir).read()?.config),

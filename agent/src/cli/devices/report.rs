@@ -13,9 +13,11 @@ use probes::usage::{Usage, Verdict};
 use probes::{Host, PciAddress, Unreadable, machine};
 use serde::Serialize;
 
+use super::health;
 use super::ownership::Ownership;
 use crate::base::folders::HostSettings;
 use crate::cli::output::table;
+use crate::drive_health::DriveHealth;
 use crate::host::drives::{Claim, Drives, Identity, Target};
 use crate::host::slots::cpus::ranges;
 
@@ -23,6 +25,7 @@ use crate::host::slots::cpus::ranges;
 #[derive(Serialize)]
 pub struct Inventory {
     devices: Vec<Drive>,
+    pub health: Vec<DriveHealth>,
     block_devices: Option<Vec<Block>>,
     hostname: Option<String>,
     system_uuid: Option<String>,
@@ -125,6 +128,7 @@ impl Inventory {
         let mut unknown = Vec::new();
         Ok(Self {
             devices: controllers.iter().map(drive).collect(),
+            health: Vec::new(),
             block_devices: block::devices(host)
                 .map(blocks)
                 .map_err(|error| unknown.push(format!("no list of block devices: {error}")))
@@ -140,8 +144,13 @@ impl Inventory {
     }
 
     pub fn render(&self) -> String {
-        let sections =
-            [Some(self.drive_table()), self.block_table(), self.node_table(), self.port_table()];
+        let sections = [
+            Some(self.drive_table()),
+            health::render(&self.health),
+            self.block_table(),
+            self.node_table(),
+            self.port_table(),
+        ];
         let memory = self.memory.map(|Memory { total, available, .. }| {
             format!("Memory: {} available of {}", HumanBytes(available), HumanBytes(total))
         });
@@ -252,7 +261,7 @@ fn optional<T>(read: Result<T, Unreadable>, unknown: &mut Vec<String>) -> Option
 }
 
 /// A drive's own text may hold anything.
-fn cell(value: Option<impl ToString>) -> String {
+pub(super) fn cell(value: Option<impl ToString>) -> String {
     let text = value.map(|value| value.to_string().replace(char::is_control, "?"));
     text.filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into())
 }

@@ -115,8 +115,12 @@ async fn declare_unreachable(
         "the agent on {name} has been silent {}, and {MAX_ATTEMPTS} attempts at its health port failed",
         heartbeat.since()
     );
-    let is_unknown = |kind| conditions::find(node, kind).is_some_and(|it| it.status == "Unknown");
-    let changed: Vec<_> = (names::CONDITIONS.into_iter().filter(|kind| !is_unknown(*kind)))
+    // An agent that has not set the drives' condition would never take ours back.
+    let is_due = |kind: &&str| {
+        conditions::find(node, kind)
+            .map_or(*kind != names::DRIVE_UNHEALTHY, |it| it.status != "Unknown")
+    };
+    let changed: Vec<_> = (names::CONDITIONS.into_iter().filter(is_due))
         .map(|kind| {
             json!({
                 "type": kind,

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -146,18 +145,22 @@ impl Drives {
         Ok(Permit { seen, claimed })
     }
 
-    /// Waits for the drive's lock. It is on the drive's own folder in sysfs, so it needs no file.
+    /// Waits for the drive's lock.
     pub fn lock(&self, target: &Target) -> anyhow::Result<Lock> {
+        let file = self.lock_file(target)?;
+        file.lock().with_context(|| format!("cannot lock {target}"))?;
+        Ok(Lock { _folder: file })
+    }
+
+    /// The drive's own folder in sysfs, so that the lock needs no file of ours.
+    pub(super) fn lock_file(&self, target: &Target) -> anyhow::Result<File> {
         let FoundDrive { controller, disks } = self.find(target)?;
         let namespace = disks.first().filter(|disk| disk.name.starts_with("nvme"));
         let address =
             namespace.and_then(|it| it.pci.first().copied()).or(controller.map(|it| it.pci));
         let own = disks.first().map(|disk| disk.folder.clone());
         let folder = address.map(PciAddress::folder).or(own).unwrap_or_default();
-        let lock = |folder: &Path| File::open(folder).and_then(|file| file.lock().map(|()| file));
-        let file =
-            lock(&self.host.path(folder)).with_context(|| format!("cannot lock {target}"))?;
-        Ok(Lock { _folder: file })
+        File::open(self.host.path(folder)).with_context(|| format!("cannot lock {target}"))
     }
 
     pub(super) fn controller(&self, address: PciAddress) -> Result<Controller, Refusal> {
@@ -168,6 +171,7 @@ impl Drives {
 
     fn guard(&self, target: &Target, claim: Claim) -> Result<FoundDrive, Refusal> {
         let seen = self.find(target)?;
+        let _undisturbed = self.hold_off_readings(&seen);
         let usage = Usage::read(&self.host).map_err(target.cannot_tell())?;
         let verdict = match &seen.controller {
             Some(controller) => usage.of_controller(controller),

@@ -12,14 +12,19 @@ use nix::sys::stat::{major, minor};
 use probes::Host;
 use probes::nvme::Controller;
 
+const GET_LOG_PAGE: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
 const FORMAT: u8 = 0x80;
+const HEALTH_LOG: u32 = 0x02;
+const ALL_NAMESPACES: u32 = u32::MAX;
 const FORMAT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const ADD_PARTITION: i32 = 1;
 const RESIZE_PARTITION: i32 = 3;
 
 /// What an Identify command returns.
 pub type Page = [u8; 4096];
+/// The log page "SMART / Health Information".
+pub type HealthLog = [u8; 512];
 
 /// `struct nvme_passthru_cmd`
 #[repr(C)]
@@ -99,6 +104,16 @@ impl Admin {
             return Ok(1);
         }
         Ok(self.identify(2, 0)?.chunks(4).filter(|nsid| *nsid != [0; 4]).count())
+    }
+
+    /// It has the kernel's own timeout, since the kernel resets a drive whose command outlasts one.
+    pub fn health_log(&self) -> anyhow::Result<HealthLog> {
+        let mut log: HealthLog = [0; _];
+        let word_10 = HEALTH_LOG | (log.len() as u32 / 4 - 1) << 16;
+        let (opcode, nsid) = (GET_LOG_PAGE, ALL_NAMESPACES);
+        let command = AdminCommand { opcode, nsid, word_10, ..Default::default() };
+        self.send(command, &mut log).context("its health log cannot be read")?;
+        Ok(log)
     }
 
     /// Formats one namespace, with no secure erase and no protection information.

@@ -3,11 +3,13 @@
 //! Each operation takes the drive's lock, passes the guard right before it
 //! changes anything, and reads the result back.
 
+mod bay;
 mod binding;
 mod content;
 mod driver;
 mod format;
 mod guard;
+mod health_log;
 mod identity;
 mod ioctl;
 mod layout;
@@ -25,6 +27,7 @@ use probes::Host;
 pub use driver::{BindOptions, Obstacle, SpdkDriver, bind_obstacle};
 pub use guard::{Claim, Refusal, Target};
 pub use identity::Identity;
+pub use ioctl::HealthLog;
 pub use layout::Layout;
 pub use ownership::{
     Caller, Change, Owner, OwnershipFacts, Placement, Reach, Title, Trespass, permit,

@@ -26,8 +26,11 @@ pub const OPS_ADDRESS_ANNOTATION: &str = "storage.simplyblock.io/ops-address";
 pub const SPDK_UNREACHABLE: &str = "StorageAgentSpdkUnreachable";
 pub const CONFIG_INVALID: &str = "StorageAgentConfigInvalid";
 pub const DNS_UNPUBLISHED: &str = "StorageAgentDnsUnpublished";
+/// Only on a worker that has had drives to follow.
+pub const DRIVE_UNHEALTHY: &str = "StorageAgentDriveUnhealthy";
 /// Our Node conditions. True means trouble.
-pub const CONDITIONS: [&str; 3] = [SPDK_UNREACHABLE, CONFIG_INVALID, DNS_UNPUBLISHED];
+pub const CONDITIONS: [&str; 4] =
+    [SPDK_UNREACHABLE, CONFIG_INVALID, DNS_UNPUBLISHED, DRIVE_UNHEALTHY];
 
 /// The value of a [`managed_by_annotation`].
 pub const AUTO_DETECT: &str = "auto-detect";

@@ -33,6 +33,12 @@ pub const REACHABLE: &str = "Reachable";
     printcolumn(name = "Slots", type_ = "integer", json_path = ".status.agent.slots"),
     printcolumn(name = "Instances Up", type_ = "string", json_path = ".status.agent.instancesUp"),
     printcolumn(name = "Drives", type_ = "string", json_path = ".status.agent.drivesPresent"),
+    printcolumn(
+        name = "Healthy",
+        type_ = "string",
+        json_path = ".status.agent.drivesHealthy",
+        priority = 1
+    ),
     printcolumn(name = "Capabilities", type_ = "string", json_path = ".status.agent.capableOf"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -72,6 +78,10 @@ pub struct AgentStatus {
     pub slot_owners: Option<Vec<SlotOwnerStatus>>,
     /// How many of the slots' drives are present, such as 3/4.
     pub drives_present: Option<String>,
+    /// How many of the NVMe drives have a current reading without a fault, such as 3/4.
+    pub drives_healthy: Option<String>,
+    /// The health of each drive.
+    pub drives: Option<Vec<DriveStatus>>,
     /// How many of the instances are up, such as 1/2.
     pub instances_up: String,
     /// The SPDK instances.
@@ -95,6 +105,24 @@ pub struct SlotOwnerStatus {
     pub cluster: String,
     /// The storage node's RPC port.
     pub port: i32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DriveStatus {
+    /// Its serial number.
+    pub serial: String,
+    /// The slot that has it in the config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<i32>,
+    /// The firmware's name of its bay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub physical_slot: Option<String>,
+    /// ok, failing, stale, unknown or unsupported.
+    pub health: String,
+    /// Why it is failing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

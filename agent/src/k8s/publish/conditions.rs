@@ -41,19 +41,30 @@ pub fn find<'a>(node: &'a Node, name: &str) -> Option<&'a NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)
 }
 
+/// What a condition should say.
+pub(super) struct Statement<'a> {
+    pub name: &'static str,
+    pub status: &'static str,
+    pub reason: &'static str,
+    pub message: &'a str,
+}
+
 impl Kind {
-    /// The condition to write, unless `old` says the same or we cannot tell.
-    fn update(
-        &self,
-        old: Option<&NodeCondition>,
-        finding: &Finding,
-        now: Timestamp,
-    ) -> Option<NodeCondition> {
+    /// `None` if we cannot tell.
+    fn statement<'a>(&self, finding: &'a Finding) -> Option<Statement<'a>> {
         let (status, reason, message) = match finding {
             Finding::Unknown => return None,
             Finding::Fine => ("False", self.reason, self.message),
             Finding::Trouble { reason, message } => ("True", *reason, message.as_str()),
         };
+        Some(Statement { name: self.name, status, reason, message })
+    }
+}
+
+impl Statement<'_> {
+    /// The condition to write, unless `old` says the same.
+    fn update(&self, old: Option<&NodeCondition>, now: Timestamp) -> Option<NodeCondition> {
+        let Self { name, status, reason, message } = *self;
         let unturned = old.filter(|old| old.status == status);
         // NodeHealthCheck measures from this time, so it comes from the Node and not from our memory.
         let since = unturned.and_then(|old| old.last_transition_time.clone());
@@ -61,7 +72,7 @@ impl Kind {
             (old.reason.as_deref(), old.message.as_deref()) == (Some(reason), Some(message))
         });
         (!is_current).then(|| NodeCondition {
-            type_: self.name.into(),
+            type_: name.into(),
             status: status.into(),
             reason: Some(reason.into()),
             message: Some(message.into()),
@@ -96,28 +107,39 @@ impl Reconciler for ConditionReconciler {
     ) -> Result<Outcome, Failure> {
         let reported = find(node, SPDK.name).filter(|condition| condition.status == "True");
         let spdk = view.spdk.finding(reported.and_then(|condition| condition.message.as_deref()));
-        let (mut conditions, mut notes) = (Vec::new(), Vec::new());
-        for (kind, finding) in [(SPDK, &spdk), (CONFIG, &view.config), (DNS, &view.dns)] {
-            let old = find(node, kind.name);
-            if let Some(new) = kind.update(old, finding, Timestamp::now()) {
-                notes.extend(note(old, &new));
-                conditions.push(new);
-            }
-        }
-        if conditions.is_empty() {
-            return Ok(Outcome::Idle);
-        }
-        // A plain merge patch would erase the kubelet's conditions.
-        let patch = Patch::Strategic(json!({
-            "metadata": {"resourceVersion": node.resource_version()},
-            "status": {"conditions": conditions},
-        }));
-        let (nodes, params) = (context.worker.connection.all::<Node>(), patch_params());
-        let request = nodes.patch_status(&context.worker.name, &params, &patch);
-        context.write(Self::OBJECTS, request).await?;
-        context.announce(node, notes);
-        Ok(Outcome::Wrote)
+        let statements =
+            [SPDK.statement(&spdk), CONFIG.statement(&view.config), DNS.statement(&view.dns)];
+        publish(context, node, Vec::from_iter(statements.into_iter().flatten())).await
     }
+}
+
+/// Writes those of the `statements` that the Node does not make yet.
+pub(super) async fn publish(
+    context: &Context<'_>,
+    node: &Node,
+    statements: Vec<Statement<'_>>,
+) -> Result<Outcome, Failure> {
+    let (mut conditions, mut notes) = (Vec::new(), Vec::new());
+    for statement in statements {
+        let old = find(node, statement.name);
+        if let Some(new) = statement.update(old, Timestamp::now()) {
+            notes.extend(note(old, &new));
+            conditions.push(new);
+        }
+    }
+    if conditions.is_empty() {
+        return Ok(Outcome::Idle);
+    }
+    // A plain merge patch would erase the kubelet's conditions.
+    let patch = Patch::Strategic(json!({
+        "metadata": {"resourceVersion": node.resource_version()},
+        "status": {"conditions": conditions},
+    }));
+    let (nodes, params) = (context.worker.connection.all::<Node>(), patch_params());
+    let request = nodes.patch_status(&context.worker.name, &params, &patch);
+    context.write(ConditionReconciler::OBJECTS, request).await?;
+    context.announce(node, notes);
+    Ok(Outcome::Wrote)
 }
 
 #[cfg(test)]
@@ -128,14 +150,17 @@ mod tests {
     fn the_transition_time_moves_only_with_the_status() {
         let [early, late] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
         let trouble = |message: &str| Finding::Trouble { reason: "R", message: message.into() };
-        let old = DNS.update(None, &trouble("one"), early).unwrap();
+        let update = |old: Option<&NodeCondition>, finding: &Finding, now| {
+            DNS.statement(finding)?.update(old, now)
+        };
+        let old = update(None, &trouble("one"), early).unwrap();
 
-        assert_eq!(DNS.update(Some(&old), &trouble("one"), late), None);
-        assert_eq!(DNS.update(Some(&old), &Finding::Unknown, late), None);
-        let reworded = DNS.update(Some(&old), &trouble("two"), late).unwrap();
+        assert_eq!(update(Some(&old), &trouble("one"), late), None);
+        assert_eq!(update(Some(&old), &Finding::Unknown, late), None);
+        let reworded = update(Some(&old), &trouble("two"), late).unwrap();
         assert_eq!(reworded.last_transition_time, Some(Time(early)));
         assert_eq!(note(Some(&old), &reworded), None);
-        let healed = DNS.update(Some(&old), &Finding::Fine, late).unwrap();
+        let healed = update(Some(&old), &Finding::Fine, late).unwrap();
         assert_eq!(healed.last_transition_time, Some(Time(late)));
         assert!(note(Some(&old), &healed).is_some() && note(None, &healed).is_none());
     }

@@ -7,6 +7,7 @@
 pub mod classes;
 pub mod cleanup;
 pub mod conditions;
+mod drive_health;
 pub mod events;
 pub mod inspect;
 mod labels;

@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use super::DnsSettings;
 use super::conditions::ConditionReconciler;
+use super::drive_health::{self, DriveConditionReconciler};
 use super::events::{Events, Note};
 use super::labels::LabelReconciler;
 use super::lease::LeaseReconciler;
@@ -32,6 +33,7 @@ use super::storage_agent;
 use super::view::{SharedView, View};
 use crate::base::health::Finding;
 use crate::base::metrics::Metrics;
+use crate::drive_health::Monitor;
 use crate::host::slots::ConfigWatch;
 use crate::host::vdo::Counts;
 use crate::instances::Instances;
@@ -43,6 +45,9 @@ const MAX_WAITING_EVENTS: usize = 64;
 /// An instance's connections can wedge and come free without a change of its health.
 const INSTANCE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A reading goes stale with no event to tell of it.
+const DRIVE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
 type Job<'a> = BoxFuture<'a, Infallible>;
 
 /// What a storage worker publishes beyond its labels.
@@ -50,6 +55,7 @@ pub struct StorageState {
     pub instances: Instances,
     pub config: ConfigWatch,
     pub vdo: Receiver<Option<Counts>>,
+    pub drives: Arc<Monitor>,
     pub dns: DnsSettings,
     pub ops_address: SocketAddr,
 }
@@ -144,13 +150,17 @@ impl Publisher {
             forward(context, storage.config.summary.clone(), |view| &mut view.slots),
             forward(context, storage.vdo.clone(), |view| &mut view.vdo),
             self.follow_instances(&storage.instances, &context.view).boxed(),
+            follow_drives(&storage.drives, &context.view).boxed(),
             self.part(&rights::DNS, || dns_jobs(&storage.dns, context)),
             self.part(&rights::LEASE, || lease_jobs(storage.ops_address, context)),
             self.part(&rights::STORAGE_AGENT, || {
                 vec![storage_agent::run(storage.ops_address, context).boxed()]
             }),
             self.part(&rights::CONDITIONS, || {
-                vec![run_reconciler(ConditionReconciler, context).boxed()]
+                vec![
+                    run_reconciler(ConditionReconciler, context).boxed(),
+                    run_reconciler(DriveConditionReconciler, context).boxed(),
+                ]
             }),
         ]
     }
@@ -175,6 +185,15 @@ impl Publisher {
             view.set(|view| &mut view.instances, storage_agent::observe(instances));
             let _ = timeout(INSTANCE_CHECK_INTERVAL, changes.next()).await;
         }
+    }
+}
+
+async fn follow_drives(monitor: &Monitor, view: &SharedView) -> Infallible {
+    loop {
+        let drives =
+            monitor.drives().map(|all| all.into_iter().map(drive_health::observe).collect());
+        view.set(|view| &mut view.drives, drives);
+        tokio::time::sleep(DRIVE_CHECK_INTERVAL).await;
     }
 }
 

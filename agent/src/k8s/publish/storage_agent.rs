@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::lease::reachable;
 use super::reconciler::{Context, Outcome, Reconciler, has_metadata, run_reconciler};
 use super::view::View;
+use crate::drive_health;
 use crate::host::slots::SlotOwner;
 use crate::instances::{Instances, State};
 use crate::k8s::client::node::as_owner;
@@ -95,6 +96,15 @@ fn wanted_status(view: &View, shown: Option<&AgentStatus>) -> AgentStatus {
         };
         status.slot_owners = slots.slot_owners.as_ref().map(|it| it.iter().map(shown).collect());
         status.drives_present = Some(format!("{}/{}", slots.present_drives, slots.drives));
+    }
+    if let Some(drives) = &view.drives {
+        let count = |state: drive_health::State| {
+            drives.iter().filter(|it| it.health == state.name()).count()
+        };
+        let readable = drives.len() - count(drive_health::State::Unsupported);
+        status.drives_healthy =
+            (readable > 0).then(|| format!("{}/{readable}", count(drive_health::State::Ok)));
+        status.drives = Some(drives.clone()).filter(|drives| !drives.is_empty());
     }
     if let Some(counts) = view.vdo {
         status.vdo_stacks = counts.stacks.try_into().ok();

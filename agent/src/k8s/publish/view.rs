@@ -13,7 +13,7 @@ use super::spdk_health::SpdkHealth;
 use crate::base::health::Finding;
 use crate::host::slots::Summary;
 use crate::host::vdo::Counts;
-use crate::k8s::kinds::storage_agent::{InstanceStatus, StorageAgent};
+use crate::k8s::kinds::storage_agent::{DriveStatus, InstanceStatus, StorageAgent};
 use crate::k8s::resources::Resources;
 
 /// `None` is what has not been read yet. A failed read leaves the last good one in place.
@@ -31,6 +31,7 @@ pub struct View {
     pub instances: Vec<InstanceStatus>,
     pub spdk: SpdkHealth,
     pub slots: Option<Summary>,
+    pub drives: Option<Vec<DriveStatus>>,
     pub vdo: Option<Counts>,
     pub config: Finding,
     pub dns: Finding,
