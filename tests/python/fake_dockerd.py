@@ -3,7 +3,7 @@
 Usage: fake_dockerd.py WORKER ADDRESS
 
 The agent has WORKER/docker.sock. On port 2375 of ADDRESS it is also the swarm's manager.
-It has every image but `absent`, until that is pulled.
+It has every image but `absent`, until that is pulled, and `broken` ends at once.
 """
 
 import json
@@ -38,9 +38,12 @@ class Container:
         variables = dict(entry.split("=", 1) for entry in self.config["Env"])
         socket = f"{ramdisk}/spdk_{variables['RPC_PORT']}/spdk.sock"
         spdk = [sys.executable, "-B", SPDK, WORKER, socket, self.config["Cmd"][3]]
-        command = ["setpriv", "--pdeathsig=KILL", *spdk]
+        is_broken = self.config["Image"] == "broken"
+        command = ["setpriv", "--pdeathsig=KILL", *(["false"] if is_broken else spdk)]
         spawning = PARENT.submit(subprocess.Popen, command, env=os.environ | variables)
         self.process = spawning.result()
+        if is_broken:
+            self.process.wait()
         # Its entry in the host's /proc goes once it has been reaped.
         threading.Thread(target=self.process.wait).start()
 
@@ -48,6 +51,10 @@ class Container:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+    def summary(self) -> dict:
+        identity = {"Id": self.id, "Names": [self.name]}
+        return identity | {"State": self.status(), "Labels": self.config["Labels"]}
 
     def status(self) -> str:
         if not self.process:
@@ -77,27 +84,27 @@ def answer(method: str, path: list[str], query: dict, body: dict) -> tuple:
             PULLED.touch()
             return 200, {"status": "done"}
         case "GET", ["containers", "json"]:
-            return 200, [
-                {"Id": it.id, "Names": [it.name], "State": it.status()}
-                for it in list(CONTAINERS.values())
-            ]
+            return 200, [it.summary() for it in list(CONTAINERS.values())]
         case "POST", ["containers", "create"]:
             new = Container(query["name"][0], body)
             if any(it.name == new.name for it in CONTAINERS.values()):
                 return 409, {"message": "the name is in use"}
-            CONTAINERS[new.id] = new
             pass_gate(Path(WORKER), "create")
+            CONTAINERS[new.id] = new
             return 201, {"Id": new.id, "Warnings": []}
     # By id alone: the agent must never act on a name.
     container = CONTAINERS.get(path[1])
     match method, path[2:]:
         case "GET", ["json"] if container:
-            state = {"Status": container.status()}
+            pass_gate(Path(WORKER), "inspect")
+            code = container.process and container.process.returncode
+            state = {"Status": container.status(), "ExitCode": code}
             return 200, {"State": state, "Config": container.config}
         case "POST", ["start"] if container:
             return 204, container.start()
         case "DELETE", [] if container:
-            container.kill()
+            if not Path(WORKER, "leaves-processes").exists():
+                container.kill()
             del CONTAINERS[container.id]
             return 204, None
     return 404, {"message": "no such container"}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use bollard::models::LocalNodeState;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -61,10 +62,15 @@ async fn ask_dockerd(
     let version = info.server_version.unwrap_or_default();
     findings.push(DOCKER.ok(format!("dockerd {version} answers at {}", dockerd.address)));
     if info.live_restore_enabled != Some(true) {
-        findings.push(DOCKER.warning(
-            "a restart of dockerd ends every SPDK",
-            r#"put "live-restore": true in /etc/docker/daemon.json, and run `systemctl reload docker`"#,
-        ));
+        let fix = match info.swarm.and_then(|swarm| swarm.local_node_state) {
+            None | Some(LocalNodeState::EMPTY | LocalNodeState::INACTIVE) => {
+                r#"put "live-restore": true in /etc/docker/daemon.json, and run `systemctl reload docker`"#
+            }
+            _ => {
+                "shut the storage nodes down before one: in a swarm, dockerd does not start with live-restore"
+            }
+        };
+        findings.push(DOCKER.warning("a restart of dockerd ends every SPDK", fix));
     }
     for container in dockerd.list(&[NAME_PREFIX, OLD_NODE_API]).await? {
         if container.names.iter().flatten().any(|name| name.strip_prefix('/') == Some(OLD_NODE_API))

@@ -31,8 +31,7 @@ impl Manager {
     ) -> Result<(), Error> {
         let began = Instant::now();
         let record = self.store.record(port);
-        // The socket on this port is then another cluster's.
-        let is_anothers = record.as_ref().is_some_and(|record| !record.launch.is_of(cluster));
+        let is_anothers = self.is_anothers(record.as_ref(), cluster);
         let is_dead = || async { is_anothers || self.is_provably_dead(port).await };
         if self.store.is_static(port) && !is_dead().await {
             return Err(Error::Fault(format!(

@@ -155,10 +155,9 @@ impl Manager {
     pub async fn is_up(&self, port: u16, cluster_id: Option<&str>) -> Result<bool, Error> {
         let cluster = cluster_tag(cluster_id)?;
         let record = self.store.record(port);
-        let is_anothers = record.as_ref().is_some_and(|it| !it.launch.is_of(cluster.as_deref()));
+        let is_anothers = self.is_anothers(record.as_ref(), cluster.as_deref());
         let listens = if is_anothers { Ok(false) } else { self.listens(port).await };
-        if listens == Ok(true) || self.parts.runtime.as_ref().is_some_and(|it| it.goes_by_socket())
-        {
+        if listens == Ok(true) || self.goes_by_socket() {
             return listens;
         }
         let watched = self.watched_soon().await;

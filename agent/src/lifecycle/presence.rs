@@ -5,10 +5,26 @@ use spdk_client::Link;
 
 use super::admission::Occupant;
 use super::evidence::is_of_instance;
-use super::{Error, Manager, Workload, record_files};
+use super::record::Stage;
+use super::{Error, Manager, StoredInstance, Workload, record_files};
 use crate::instances::{State, UnreadableRecord};
 
 impl Manager {
+    pub(super) fn goes_by_socket(&self) -> bool {
+        self.parts.runtime.as_ref().is_some_and(|runtime| runtime.goes_by_socket())
+    }
+
+    /// Whether the socket on the port of `record` is not `cluster`'s.
+    pub(super) fn is_anothers(
+        &self,
+        record: Option<&StoredInstance>,
+        cluster: Option<&str>,
+    ) -> bool {
+        // A workload of simplyblock's making may have taken the socket of a killed instance.
+        let has_socket = |it: &&StoredInstance| it.stage != Stage::Killed || !self.goes_by_socket();
+        record.filter(has_socket).is_some_and(|record| !record.launch.is_of(cluster))
+    }
+
     /// Whether an SPDK listens on the socket of `port`, be it silent.
     pub(super) async fn listens(&self, port: u16) -> Result<bool, Error> {
         let health = self.parts.instances.get(port).map(|it| it.health.borrow().clone());

@@ -164,7 +164,7 @@ impl StartRequest {
         let namespace = namespace.unwrap_or(own_namespace).to_owned();
         let sends_logs = self.cluster_mode == ClusterMode::Docker;
         self.into_launch(64 << 30, |launch| {
-            require(!launch.cores.is_empty(), "missing field `l_cores`")?;
+            require(!launch.cores.is_empty(), "l_cores is missing or empty")?;
             require(is_dns_label(&namespace), "namespace is not the name of a namespace")?;
             require(launch.log_target.is_some() || !sends_logs, BAD_CLUSTER_IP)?;
             Ok(Launch { namespace, log_target: launch.log_target.filter(|_| sends_logs), ..launch })
@@ -221,7 +221,13 @@ impl StartRequest {
             cluster: cluster_tag(&self.cluster_id)?,
             namespace: String::new(),
             image: self.spdk_image,
-            cores: self.l_cores.as_deref().map(cores).transpose()?.unwrap_or_default(),
+            cores: self
+                .l_cores
+                .as_deref()
+                .filter(|it| !it.is_empty())
+                .map(cores)
+                .transpose()?
+                .unwrap_or_default(),
             drives,
             numa_node: self.socket.unwrap_or(0),
             spdk_bytes: memory("spdk_mem", self.spdk_mem.unwrap_or(default_spdk_bytes))?,

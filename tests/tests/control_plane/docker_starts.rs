@@ -12,7 +12,7 @@ use crate::site::{Mode, Shape, Site};
 
 const START: &str = "spdk_process_start";
 
-pub fn a_slow_pull_and_a_killed_agent_leave_the_next_start_possible(cluster: &Cluster) {
+pub fn a_slow_pull_and_a_late_create_leave_the_drives_free(cluster: &Cluster) {
     let site = Site::new(cluster, "dockst", Mode::Docker, Shape::OneSlot);
     let launch =
         || site.launch().flag("--allowed-images", "absent").flag("--preparation-wait", "1");
@@ -28,14 +28,47 @@ pub fn a_slow_pull_and_a_killed_agent_leave_the_next_start_possible(cluster: &Cl
     eventually("the pull has gone on", || site.path("pulled").exists());
 
     let _call = api.0.begin(&Snode::posting(START, body(&site, "absent").to_string()));
-    eventually("the container is created", || create.with_extension("reached").exists());
+    eventually("dockerd is asked to create", || create.with_extension("reached").exists());
     drop(agent);
+    let agent = launch().spawn();
     fs::remove_file(&create).expect("open a gate");
-    assert_eq!((site.workloads().len(), site.runtime.running()), (1, 0));
+    eventually("the late container is removed", || {
+        agent.process.log().contains("never started") && site.workloads().is_empty()
+    });
 
-    let _agent = launch().spawn();
-    assert_eq!(api.post(START, body(&site, "absent")).results(), true);
+    // The control plane's next add has another port.
+    let mut again = body(&site, "absent");
+    again["rpc_port"] = json!(RPC_PORT + 2);
+    assert_eq!(api.post(START, again).results(), true);
     assert_eq!((site.workloads().len(), site.runtime.running()), (1, 1));
+}
+
+pub fn neither_a_start_nor_a_kill_takes_dockerds_word(cluster: &Cluster) {
+    let site = Site::new(cluster, "noword", Mode::Docker, Shape::OneSlot);
+    let launch = || site.launch().flag("--kill-timeout", "10");
+    let (agent, api) = (launch().spawn(), Snode::at(site.worker.listen));
+    api.post(START, body(&site, "broken")).assert_failed(500, "has ended with exit code 1");
+    eventually("status tells of it", || {
+        agent.instance().to_string().contains("docker logs spdk_4422")
+    });
+    assert_eq!(api.post(START, body(&site, "ultra")).results(), true);
+    agent.await_state("up");
+
+    // A new agent does without inspecting its containers, which waits for one that is stuck.
+    drop(agent);
+    for file in ["gates/inspect", "leaves-processes"] {
+        fs::write(site.path(file), "").expect("instruct dockerd");
+    }
+    let _agent = launch().spawn();
+    let process = |verb: &str, cluster: &str| {
+        api.get(&format!("spdk_process_{verb}?rpc_port={RPC_PORT}&cluster_id={cluster}"))
+    };
+    process("kill", "dockst").assert_failed(500, "still has its socket");
+    assert!(site.workloads().is_empty());
+
+    // Whose an SPDK is that runs after the kill, the record does not tell.
+    assert_eq!(process("is_up", "other0").results(), true);
+    process("kill", "other0").assert_failed(500, "still has its socket");
 }
 
 pub fn without_multi_threading_spdk_gets_one_call_at_a_time(cluster: &Cluster) {

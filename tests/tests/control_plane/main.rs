@@ -35,7 +35,8 @@ fn main() -> ExitCode {
                 life::two_slots_under_docker,
                 interruptions::an_add_goes_on_through_roll_outs_of_the_daemon_set,
                 interruptions::an_add_goes_on_through_handovers,
-                docker_starts::a_slow_pull_and_a_killed_agent_leave_the_next_start_possible,
+                docker_starts::a_slow_pull_and_a_late_create_leave_the_drives_free,
+                docker_starts::neither_a_start_nor_a_kill_takes_dockerds_word,
                 docker_starts::without_multi_threading_spdk_gets_one_call_at_a_time,
             ],
         )

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 
-use super::CLUSTER_LABEL;
-use super::START_ID_LABEL;
+use super::{CLUSTER_LABEL, DRIVES_LABEL, START_ID_LABEL};
 use crate::base::folders::RAMDISK;
 use crate::lifecycle::{Launch, StoredInstance};
 
@@ -40,7 +39,11 @@ pub(super) fn container(
         image: Some(launch.image.clone()),
         cmd: Some(command(launch)),
         env: Some(variables(launch)),
-        labels: Some(map([(START_ID_LABEL, &instance.start_id), (CLUSTER_LABEL, &launch.cluster)])),
+        labels: Some(map([
+            (START_ID_LABEL, &instance.start_id),
+            (CLUSTER_LABEL, &launch.cluster),
+            (DRIVES_LABEL, &drives(launch).join(" ")),
+        ])),
         host_config: Some(HostConfig {
             privileged: Some(true),
             network_mode: Some("host".into()),
@@ -61,8 +64,12 @@ fn command(launch: &Launch) -> Vec<String> {
     ["sudo", "-E", LAUNCHER, &cores, &memory].into_iter().chain(debug).map(String::from).collect()
 }
 
+fn drives(launch: &Launch) -> Vec<String> {
+    launch.drives.iter().map(ToString::to_string).collect()
+}
+
 fn variables(launch: &Launch) -> Vec<String> {
-    let drives = Vec::from_iter(launch.drives.iter().map(ToString::to_string));
+    let drives = drives(launch);
     let firewall_port = launch.container.as_ref().and_then(|it| it.firewall_port);
     vec![
         format!("RPC_PORT={}", launch.port()),
@@ -114,7 +121,7 @@ mod tests {
 
     #[test]
     fn the_least_request_gets_simplyblocks_defaults() {
-        let made = container_for(json!({"namespace": "not/looked/at"})).unwrap();
+        let made = container_for(json!({"namespace": "not/looked/at", "l_cores": ""})).unwrap();
         assert_eq!(made["Cmd"], json!(["sudo", "-E", LAUNCHER, "None", "4096"]));
         let variables = [
             "RPC_PORT=4420",

@@ -1,23 +1,28 @@
 //! Reads dockerd's containers into our own terms.
+//!
+//! A list comes from dockerd's memory, while an inspection waits for a container on which it is stuck.
+//! So a container is inspected only for what the list lacks, and only once.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-use bollard::models::{
-    ContainerInspectResponse, ContainerStateStatusEnum as Status, ContainerSummaryStateEnum,
-};
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
 use parking_lot::Mutex;
+use probes::PciAddress;
+use tokio::time::timeout;
 
 use super::dockerd::{Dockerd, Failure};
-use super::{CLUSTER_LABEL, NAME_PREFIX, PROXY_PREFIX, START_ID_LABEL};
+use super::{CLUSTER_LABEL, DRIVES_LABEL, NAME_PREFIX, PROXY_PREFIX, START_ID_LABEL};
 use crate::instances::Ending;
 use crate::lifecycle::{Phase, Workload};
 
-/// Each container as we read it last, by its id, and the state that it was listed with.
-type Known = HashMap<String, (Option<ContainerSummaryStateEnum>, Workload)>;
+/// No decision depends on how a container has ended.
+const ENDING_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Containers {
     dockerd: Dockerd,
-    known: Mutex<Known>,
+    /// The latest list, by id.
+    known: Mutex<HashMap<String, Workload>>,
 }
 
 impl Containers {
@@ -25,23 +30,49 @@ impl Containers {
         Self { dockerd, known: Mutex::default() }
     }
 
-    /// It inspects only what has changed, since that waits for a container on which dockerd is stuck.
     pub async fn list(&self) -> Result<Vec<Workload>, Failure> {
-        let mut present = Known::new();
-        for summary in self.dockerd.list(&[NAME_PREFIX]).await? {
-            let named = summary.names.iter().flatten().find_map(|name| instance_name(name));
-            let (Some(id), Some((name, port))) = (summary.id, named) else { continue };
-            let known = self.known.lock().get(&id).filter(|it| it.0 == summary.state).cloned();
-            let workload = match known {
-                Some((_, workload)) if workload.name == name => Some(workload),
-                _ => self.dockerd.inspect(&id).await?.map(|it| workload(&id, name, port, it)),
-            };
-            present.extend(workload.map(|workload| (id, (summary.state, workload))));
+        let listed = self.dockerd.list(&[NAME_PREFIX]).await?;
+        let mut workloads = Vec::from_iter(listed.into_iter().filter_map(workload));
+        for workload in workloads.iter_mut().filter(|it| !is_proxy(it)) {
+            let known = self.known.lock().get(&workload.uid).cloned();
+            if !workload.is_live() {
+                workload.ending = known.and_then(|it| it.ending);
+                if workload.ending.is_none() && !workload.is_deleted {
+                    workload.ending = self.ending(workload).await;
+                }
+            } else if workload.start_id.is_none() {
+                workload.drives = match known.filter(Workload::is_live) {
+                    Some(known) => known.drives,
+                    None => self.drives_of_stranger(workload).await?,
+                };
+            }
         }
-        let mut workloads = Vec::from_iter(present.values().map(|it| it.1.clone()));
-        workloads.sort_by(|a, b| a.name.cmp(&b.name));
-        *self.known.lock() = present;
+        *self.known.lock() = workloads.iter().map(|it| (it.uid.clone(), it.clone())).collect();
         Ok(workloads)
+    }
+
+    async fn drives_of_stranger(&self, workload: &Workload) -> Result<Vec<PciAddress>, Failure> {
+        let container = self.dockerd.inspect(&workload.uid).await.map_err(|mut failure| {
+            failure.message = format!("cannot tell which drives {} has: {failure}", workload.name);
+            failure
+        })?;
+        let variables = container.and_then(|it| it.config?.env).unwrap_or_default();
+        Ok(variables
+            .iter()
+            .filter_map(|it| it.strip_prefix("PCI_ALLOWED="))
+            .flat_map(drives)
+            .collect())
+    }
+
+    async fn ending(&self, workload: &Workload) -> Option<Ending> {
+        let container = timeout(ENDING_PATIENCE, self.dockerd.inspect(&workload.uid)).await;
+        let state = container.ok()?.ok()??.state?;
+        Some(Ending {
+            time: state.finished_at.and_then(|time| humantime::parse_rfc3339(&time).ok()),
+            out_of_memory: state.oom_killed,
+            log: Some(format!("docker logs {}", workload.name)),
+            ..Ending::of_container(state.exit_code?.try_into().ok()?)
+        })
     }
 }
 
@@ -56,37 +87,34 @@ fn instance_name(listed: &str) -> Option<(&str, u16)> {
     digits.parse::<u16>().ok().filter(|port| port.to_string() == digits).map(|port| (name, port))
 }
 
-fn workload(id: &str, name: &str, port: u16, container: ContainerInspectResponse) -> Workload {
-    let (config, state) =
-        (container.config.unwrap_or_default(), container.state.unwrap_or_default());
-    let mut labels = config.labels.unwrap_or_default();
-    let drives = config.env.iter().flatten().filter_map(|it| it.strip_prefix("PCI_ALLOWED="));
-    let phase = match state.status {
+fn workload(container: ContainerSummary) -> Option<Workload> {
+    let (name, port) = container.names.iter().flatten().find_map(|name| instance_name(name))?;
+    let mut labels = container.labels.unwrap_or_default();
+    let phase = match container.state {
         // A proxy has no SPDK, but is killed with its instance, since it has the port.
         _ if name.starts_with(PROXY_PREFIX) => Phase::Ended,
-        Some(Status::CREATED) => Phase::Pending,
-        Some(Status::EXITED | Status::DEAD | Status::REMOVING) => Phase::Ended,
+        Some(State::CREATED) => Phase::Pending,
+        Some(State::EXITED | State::DEAD | State::REMOVING) => Phase::Ended,
         _ => Phase::Running,
     };
-    Workload {
+    Some(Workload {
         name: name.into(),
         namespace: String::new(),
-        uid: id.into(),
+        uid: container.id?,
         port,
         cluster: labels.remove(CLUSTER_LABEL),
         start_id: labels.remove(START_ID_LABEL),
-        drives: drives.flat_map(str::split_whitespace).filter_map(|it| it.parse().ok()).collect(),
+        drives: labels.get(DRIVES_LABEL).map(|list| drives(list)).unwrap_or_default(),
         hugepage_bytes: 0,
         phase,
         has_container: true,
-        is_deleted: state.status == Some(Status::REMOVING),
-        ending: (phase == Phase::Ended).then(|| Ending {
-            time: state.finished_at.and_then(|time| humantime::parse_rfc3339(&time).ok()),
-            out_of_memory: state.oom_killed,
-            log: Some(format!("docker logs {name}")),
-            ..state.exit_code.map(|code| Ending::of_container(code as i32)).unwrap_or_default()
-        }),
-    }
+        is_deleted: container.state == Some(State::REMOVING),
+        ending: None,
+    })
+}
+
+fn drives(list: &str) -> Vec<PciAddress> {
+    list.split_whitespace().filter_map(|address| address.parse().ok()).collect()
 }
 
 #[cfg(test)]

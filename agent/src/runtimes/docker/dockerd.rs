@@ -30,7 +30,7 @@ pub struct Dockerd {
 pub struct Failure {
     /// Present if dockerd has answered. Otherwise it may still do what it was asked.
     pub status: Option<u16>,
-    message: String,
+    pub(super) message: String,
 }
 
 impl Dockerd {
@@ -72,9 +72,17 @@ impl Dockerd {
 
     /// Sends SIGKILL first. By id, since a late removal by name would hit the next container.
     pub(super) async fn remove(&self, id: &str) -> Result<(), Failure> {
-        let options = RemoveContainerOptions { force: true, ..Default::default() };
+        self.delete(id, true).await
+    }
+
+    pub(super) async fn remove_unless_running(&self, id: &str) -> Result<(), Failure> {
+        self.delete(id, false).await
+    }
+
+    async fn delete(&self, id: &str, force: bool) -> Result<(), Failure> {
+        let options = RemoveContainerOptions { force, ..Default::default() };
         match self.ask(self.client()?.remove_container(id, Some(options))).await {
-            // The conflict is with another removal.
+            // The conflict is with another removal, or without force with its running.
             Err(Failure { status: NOT_FOUND | CONFLICT, .. }) => Ok(()),
             outcome => outcome,
         }

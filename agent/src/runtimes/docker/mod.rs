@@ -7,9 +7,11 @@ mod readiness;
 mod settings;
 
 use std::path::{PathBuf, absolute};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 pub use blueprint::log_address;
+use bollard::models::ContainerStateStatusEnum;
 pub use dockerd::Dockerd;
 use futures::future::BoxFuture;
 pub use settings::DockerSettings;
@@ -29,6 +31,7 @@ use crate::lifecycle::{Error, Launch, Phase, StartRequest, StoredInstance, Workl
 pub const NAME_PREFIX: &str = "spdk_";
 const PROXY_PREFIX: &str = "spdk_proxy_";
 const START_ID_LABEL: &str = "io.simplyblock.storage.start-id";
+const DRIVES_LABEL: &str = "io.simplyblock.storage.drives";
 const CLUSTER_LABEL: &str = "io.simplyblock.storage.cluster";
 /// SPDK's socket tells of a crash at once, and a stream of events would not tell of a frozen dockerd.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -41,6 +44,8 @@ pub struct DockerRuntime {
     preparation: Preparation,
     /// Has the watch look at once.
     changed: Notify,
+    /// Counts the beginnings and ends of [`Self::run`], so it is odd while one is under way.
+    run_edges: AtomicU64,
 }
 
 impl DockerRuntime {
@@ -54,6 +59,7 @@ impl DockerRuntime {
             allowed_images,
             preparation: Preparation::new(surveyor, change_lock),
             changed: Notify::new(),
+            run_edges: AtomicU64::new(0),
         }
     }
 
@@ -69,10 +75,45 @@ impl DockerRuntime {
             let message = format!("cannot create the container {name}: {failure}");
             if failure.status.is_some() { Error::Refused(message) } else { Error::Fault(message) }
         })?;
-        let Err(failure) = self.dockerd.start(&id).await else { return Ok(name) };
+        let Err(failure) = self.dockerd.start(&id).await else {
+            return self.require_running(&id, name).await;
+        };
         let message = format!("cannot start the container {name}: {failure}");
         let is_gone = failure.status.is_some() && self.dockerd.remove(&id).await.is_ok();
         Err(if is_gone { Error::Refused(message) } else { Error::Fault(message) })
+    }
+
+    /// A container that has ended at once is kept, for its log.
+    async fn require_running(&self, id: &str, name: String) -> Result<String, Error> {
+        let state = self.dockerd.inspect(id).await?.and_then(|it| it.state).unwrap_or_default();
+        if state.status != Some(ContainerStateStatusEnum::EXITED) {
+            return Ok(name);
+        }
+        let code = state.exit_code.unwrap_or_default();
+        Err(Error::Fault(format!(
+            "the container has ended with exit code {code}: see `docker logs {name}`"
+        )))
+    }
+
+    /// Lists the containers, but first removes those of a start that was cut off or timed out.
+    /// Nobody will start them, and they would hold their drives for ever.
+    async fn tidy_and_list(&self) -> Result<Vec<Workload>, Failure> {
+        let before = self.run_edges.load(SeqCst);
+        let workloads = self.containers.list().await?;
+        let is_quiet = before.is_multiple_of(2) && self.run_edges.load(SeqCst) == before;
+        let is_abandoned =
+            |it: &&Workload| is_quiet && it.phase == Phase::Pending && it.start_id.is_some();
+        if !workloads.iter().any(|it| is_abandoned(&it)) {
+            return Ok(workloads);
+        }
+        for container in workloads.iter().filter(is_abandoned) {
+            tracing::warn!(
+                container = container.name,
+                "removing a container that was never started"
+            );
+            self.dockerd.remove_unless_running(&container.uid).await?;
+        }
+        self.containers.list().await
     }
 }
 
@@ -89,15 +130,7 @@ impl InstanceRuntime for DockerRuntime {
     fn await_ready<'a>(&'a self, launch: &'a Launch) -> Reply<'a, Vec<Workload>> {
         Box::pin(async {
             self.make_socket_folder(launch.port()).await?;
-            let mut workloads = self.containers.list().await?;
-            // Its start was cut off, and nobody will start it now: it is to be replaced, not joined.
-            for workload in workloads
-                .iter_mut()
-                .filter(|it| it.port == launch.port() && it.phase == Phase::Pending)
-            {
-                workload.phase = Phase::Ended;
-            }
-            Ok(workloads)
+            Ok(self.tidy_and_list().await?)
         })
     }
 
@@ -107,7 +140,10 @@ impl InstanceRuntime for DockerRuntime {
 
     fn create<'a>(&'a self, instance: &'a StoredInstance) -> Reply<'a, String> {
         Box::pin(async {
+            // Starts run one at a time, and to their end.
+            self.run_edges.fetch_add(1, SeqCst);
             let outcome = self.run(instance).await;
+            self.run_edges.fetch_add(1, SeqCst);
             self.changed.notify_one();
             outcome
         })
@@ -132,7 +168,7 @@ impl InstanceRuntime for DockerRuntime {
         Box::pin(async move {
             let mut was_answering = true;
             loop {
-                let listed = self.containers.list().await;
+                let listed = self.tidy_and_list().await;
                 match &listed {
                     Err(failure) if was_answering => tracing::warn!("{failure}; RPC goes on"),
                     Ok(_) if !was_answering => tracing::info!("dockerd answers again"),
