@@ -84,6 +84,8 @@ fn pack(sandbox: &Sandbox, name: &str, context: &Path, flags: &[&str]) -> PathBu
     let build = ["build", "--pull-never", "--isolation=chroot", "--tag", name];
     buildah(sandbox, context, &[&build[..], flags, &["."]].concat()).success();
     let archive = folder().join(name.replace(['/', ':'], "-") + ".tar");
+    // buildah replaces no archive, and a guest that is booted once more packs its images again.
+    let _ = fs::remove_file(&archive);
     let target = format!("docker-archive:{}:{name}", archive.display());
     buildah(sandbox, context, &["push", name, &target]).success();
     archive
