@@ -5,6 +5,7 @@
 mod helm;
 mod install;
 mod rendering;
+mod runbooks;
 mod scraping;
 mod stand_ins;
 mod variants;

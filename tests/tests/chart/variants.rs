@@ -10,7 +10,7 @@ use crate::helm::{chart, helm, in_repository};
 use crate::scraping::{assert_hosted_targets, assert_one_target_per_node};
 
 #[test]
-fn every_variant_and_the_plain_manifests_are_accepted() {
+fn every_variant_and_the_plain_manifests_are_accepted_and_the_runbooks_work() {
     let sandbox = Sandbox::enter();
     let cluster = Cluster::bare(&sandbox);
     define(&cluster, "cert-manager.io", "Certificate");
@@ -65,6 +65,9 @@ fn every_variant_and_the_plain_manifests_are_accepted() {
     let opt_in = ["spdk-pods", "controller", "controller-remediation", "controller-deployment"];
     run(dry_run().args(opt_in.map(|it| format!("--filename={}/{it}.yaml", plain.display()))))
         .success();
+
+    // Dry runs have left the cluster as it was, and another would be dear.
+    crate::runbooks::follow_all(&cluster);
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
