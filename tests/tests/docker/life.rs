@@ -128,6 +128,7 @@ pub fn a_crash_is_seen_and_the_node_is_shut_down(worker: &mut Worker) {
     assert!(
         rpc().is_open() && rpc().send(&Request::call("spdk_get_version", Value::Null)).is_err()
     );
+    eventually("status tells how", || worker.status()["last_end"]["signal"] == "SIGKILL");
     start(worker);
     shut_down(worker);
 }

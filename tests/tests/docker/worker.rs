@@ -150,6 +150,12 @@ impl Worker {
         self.docker("GET", &format!("/containers/{name}/json"), Value::Null)
     }
 
+    /// The instance, as `spdk-agent status` has it.
+    pub fn status(&mut self) -> Value {
+        let status = self.guest.run(&format!("spdk-agent status --json --config {CONFIG}"));
+        status.json()["instances"][0].take()
+    }
+
     /// The lines of `doctor` on Docker that are not fine.
     pub fn doctors_complaints(&mut self) -> Vec<String> {
         let report: Value = self
