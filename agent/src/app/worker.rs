@@ -173,6 +173,7 @@ impl RunSettings {
         let drives = Arc::new(drive_health::Monitor::default());
         if !self.probe_only {
             app.metrics.add(drives.clone());
+            app.worker.drives = drives.clone();
             let (host, instances) = (self.host.clone(), app.instances.clone());
             app.while_in_charge(
                 "drive health",

@@ -92,6 +92,10 @@ pub fn a_reading_shows_everywhere_and_outlasts_the_agent() {
     await_health(&agent, "S0", "failing");
     await_health(&agent, "S2", "ok");
 
+    let status = agent.ops.get("/status").json();
+    let trouble = find(&status["troubles"], "reason", "DriveFailing")["message"].to_string();
+    assert!(trouble.contains("drive S0: critical warning"), "{status}");
+
     let page = agent.metrics();
     let labels = [("serial", "S0"), ("slot", "0"), ("physical_slot", "7")];
     let wide = |count: f64| count * 2f64.powi(64);
@@ -138,6 +142,7 @@ pub fn a_hung_drive_is_asked_once_goes_stale_and_holds_up_no_other() {
 
     *held.lock().unwrap() = Some(Vec::new());
     await_health(&agent, "S1", "stale");
+    find(&agent.ops.get("/status").json()["troubles"], "reason", "DriveHealthUnknown");
     let figure = |name: &str, serial| {
         agent.metrics().values(&format!("spdk_agent_drive_{name}"), &[("serial", serial)])
     };

@@ -21,6 +21,7 @@ use crate::base::http::{self, Handler, HangUp, Peer, Request, Response};
 use crate::base::metrics::Metrics;
 use crate::base::settings::Setting;
 use crate::base::tasks;
+use crate::drive_health;
 use crate::host::vdo::Monitor;
 use crate::instances::{Instance, Instances};
 
@@ -43,6 +44,7 @@ pub struct Ops {
 pub struct WorkerView {
     /// Whether the host fits the config of its slots.
     pub config: Option<watch::Receiver<Finding>>,
+    pub drives: Arc<drive_health::Monitor>,
     pub maintenance: Option<Arc<Maintenance>>,
 }
 
@@ -103,8 +105,9 @@ impl Ops {
     async fn status(&self, shown: Vec<Arc<Instance>>) -> Status {
         let (instances, monitor) = (self.instances.clone(), self.vdo.clone());
         let config = self.worker.config.as_ref().map(|finding| finding.borrow().clone());
+        let drives = self.worker.drives.drives().unwrap_or_default();
         tasks::blocking(move || {
-            Status::of(&instances, &shown, monitor.map(|it| it.report()), config)
+            Status::of(&instances, &shown, monitor.map(|it| it.report()), config, &drives)
         })
         .await
     }

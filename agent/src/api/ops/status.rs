@@ -9,6 +9,7 @@ use spdk_client::{CallInfo, Lane, Link, Stage};
 
 use crate::base::health::Finding;
 use crate::base::tasks;
+use crate::drive_health::{self, DriveHealth};
 use crate::host::vdo::StackReport;
 use crate::instances::persistence::{Report, Standing};
 use crate::instances::{Ending, Instance, Instances, State, UnreadableRecord, label_for, rfc3339};
@@ -99,12 +100,13 @@ pub struct FailureStatus {
 }
 
 impl Status {
-    /// Of the `shown` ones among the `instances`. Only `run` has `vdo` and `config`. It blocks.
+    /// Of the `shown` ones among the `instances`. Only `run` has the rest. It blocks.
     pub fn of(
         instances: &Instances,
         shown: &[Arc<Instance>],
         vdo: Option<Result<Vec<StackReport>, Unreadable>>,
         config: Option<Finding>,
+        drives: &[DriveHealth],
     ) -> Self {
         let unreadable_records = instances.unreadable_records();
         let instances = Vec::from_iter(shown.iter().map(|instance| InstanceStatus::of(instance)));
@@ -112,6 +114,7 @@ impl Status {
             instances.iter().zip(shown).filter_map(|(status, it)| status.trouble(it)),
         );
         troubles.extend(config.and_then(Trouble::of_config));
+        troubles.extend(drives.iter().filter_map(Trouble::of_drive));
         troubles.extend(unreadable_records.iter().map(|record| {
             Trouble::new("RecordUnreadable", format!("{}: {}", record.path.display(), record.error))
         }));
@@ -146,6 +149,18 @@ impl Trouble {
                 "cannot tell yet whether the slots have their drives",
             )),
         }
+    }
+
+    fn of_drive(drive: &DriveHealth) -> Option<Self> {
+        use drive_health::State::{Failing, Ok, Stale, Unknown, Unsupported};
+        let (reason, cause) = match drive.state {
+            Ok | Unsupported => return None,
+            Failing => ("DriveFailing", drive.faults.join(", ")),
+            Stale | Unknown => {
+                ("DriveHealthUnknown", drive.unread.clone().unwrap_or("no current reading".into()))
+            }
+        };
+        Some(Self::new(reason, format!("drive {}: {cause}", drive.serial)))
     }
 
     fn of_stack(stack: &StackReport) -> Option<Self> {
