@@ -10,14 +10,14 @@ use serde::Deserialize;
 pub struct Format {
     /// Below the state folder. A `*` stands for a port.
     place: &'static str,
-    /// The one that we write, and the latest that we know.
+    /// The latest that we know and write.
     pub version: u32,
 }
 
 pub const CONFIG_RECORD: Format = Format { place: "sn_config_record", version: 1 };
 pub const CONFIG_JOURNAL: Format = Format { place: "sn_config_journal", version: 1 };
 pub const SLOT_OWNERS: Format = Format { place: "slot_owners", version: 1 };
-pub const INSTANCE: Format = Format { place: "instances/*.json", version: 1 };
+pub const INSTANCE: Format = Format { place: "instances/*.json", version: 2 };
 pub const SAVED_CONFIGURATION: Format = Format { place: "spdk-config/*/config.json", version: 1 };
 pub const SAVED_SPDK: Format = Format { place: "spdk-config/*/spdk.json", version: 1 };
 pub const KUBELET_CHANGE: Format = Format { place: "kubelet-change.json", version: 1 };

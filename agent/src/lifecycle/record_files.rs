@@ -46,6 +46,16 @@ pub fn port_of(path: &Path) -> Option<u16> {
     path.file_name()?.to_str()?.strip_suffix(".json")?.parse().ok()
 }
 
+/// The earliest that serves `record` rightly. A reader of version 1 skips the fields that it lacks,
+/// so it would seek the socket elsewhere, take a sidecar's port, or refuse the previous password.
+fn version_for(StoredInstance { launch, previous_password, .. }: &StoredInstance) -> u32 {
+    if launch.container.is_some() || launch.has_sidecar || previous_password.is_some() {
+        2
+    } else {
+        1
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct RecordFiles {
     folder: PathBuf,
@@ -85,7 +95,8 @@ impl RecordFiles {
             .with_context(|| format!("cannot create {}", self.folder.display()))?;
         files::remove_drafts(&path)?;
         let Some(content) = record else { return files::remove(&path) };
-        let text = serde_json::to_string_pretty(&Versioned { version: VERSION, content })?;
+        let version = version_for(content);
+        let text = serde_json::to_string_pretty(&Versioned { version, content })?;
         files::replace(&path, format!("{text}\n").as_bytes(), 0o600)
     }
 
@@ -95,7 +106,10 @@ impl RecordFiles {
         let corrupt = |error: serde_json::Error| anyhow!("it is corrupt at line {}", error.line());
         let Versioned::<Anything> { version, .. } =
             serde_json::from_slice(&bytes).map_err(corrupt)?;
-        ensure!(version == VERSION, "it has version {version}, and this agent knows {VERSION}");
+        ensure!(
+            (1..=VERSION).contains(&version),
+            "it has version {version}, and this agent knows {VERSION}"
+        );
         let mut reader = serde_json::Deserializer::from_slice(&bytes);
         let content: StoredInstance =
             serde_path_to_error::deserialize(&mut reader).map_err(|error| {
@@ -124,17 +138,41 @@ mod tests {
     }
 
     #[test]
+    fn version_2_is_written_only_where_version_1_would_be_misread() {
+        let fixture = include_str!("../../../tests/fixtures/instances/v2.json");
+        let state = tempfile::tempdir().unwrap();
+        let store = RecordFiles::new(state.path());
+        let written = |record: &StoredInstance| {
+            store.save(4420, Some(record)).unwrap();
+            assert_eq!(store.read(4420).unwrap(), *record);
+            serde_json::from_slice::<serde_json::Value>(&fs::read(store.path(4420)).unwrap())
+                .unwrap()
+        };
+        let docker = written(&serde_json::from_str(fixture).unwrap());
+        assert_eq!(docker, fixture.parse::<serde_json::Value>().unwrap());
+
+        let version_with = |change: fn(&mut StoredInstance)| {
+            let mut record = serde_json::from_str(FIXTURE).unwrap();
+            change(&mut record);
+            written(&record)["version"].take()
+        };
+        assert_eq!(version_with(|it| it.launch.has_sidecar = true), 2);
+        assert_eq!(version_with(|it| it.previous_password = Some(it.launch.password.clone())), 2);
+        assert_eq!(version_with(|it| it.launch.tenant = Some("blue".into())), 1);
+    }
+
+    #[test]
     fn version_1_is_read_and_written_beside_bad_files() {
         let state = tempfile::tempdir().unwrap();
         let store = RecordFiles::new(state.path());
         fs::create_dir(&store.folder).unwrap();
         fs::write(store.path(4420), FIXTURE).unwrap();
         fs::write(store.path(4422), &FIXTURE[..200]).unwrap();
-        fs::write(store.path(4424), r#"{"version": 2}"#).unwrap();
+        fs::write(store.path(4424), r#"{"version": 3}"#).unwrap();
 
         let (good, bad): (Vec<_>, Vec<_>) = store.load().into_iter().partition(Result::is_ok);
         let bad = format!("{bad:?}");
-        assert!(bad.contains("it is corrupt") && bad.contains("it has version 2"), "{bad}");
+        assert!(bad.contains("it is corrupt") && bad.contains("it has version 3"), "{bad}");
         let [Ok(record)] = &good[..] else { panic!("{good:?}") };
         let written = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         store.save(4420, Some(record)).unwrap();

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use spdk_agent_tests::two_slots::local;
-use spdk_agent_tests::{Launch, agent_binary, release_binary, run};
+use spdk_agent_tests::{Launch, agent_binary, eventually, release_binary, run};
 
 use crate::worker::{CONFIG, RECORD, Worker, expect};
 
@@ -72,6 +72,25 @@ fn the_release_keeps_and_serves_what_this_build_has_stored() {
         }
         expect(run(&mut worker.command(&configure)), 0, &["Keeping"]);
     }
+}
+
+#[test]
+fn the_release_refuses_a_record_of_version_2_by_name_and_this_build_serves_it() {
+    let (worker, _) = Worker::configured();
+    let (name, record) = ("instances/4420.json", repository("tests/fixtures/instances/v2.json"));
+    let record = String::from_utf8(record).unwrap().replace("192.0.2.11", "127.0.0.1");
+    worker.store(name, record.as_bytes());
+
+    let release = worker.launch().program(release_binary()).spawn();
+    eventually("it names the file and the version", || {
+        release.process.log().contains(&format!("{name}: it has version 2"))
+    });
+    assert_eq!(release.ops.get("/status").json()["instances"], serde_json::json!([]));
+    local().get("spdk_process_kill?rpc_port=4420&cluster_id=8f3a21");
+    drop(release);
+    assert_eq!(fs::read_to_string(worker.state(name)).unwrap(), record);
+
+    assert_eq!(worker.launch().spawn().ops.get("/status").json()["instances"][0]["port"], 4420);
 }
 
 #[test]
