@@ -102,9 +102,12 @@ def answer(method: str, path: list[str], query: dict, body: dict) -> tuple:
             return 200, {"State": state, "Config": container.config}
         case "POST", ["start"] if container:
             return 204, container.start()
+        case "DELETE", [] if Path(WORKER, "refuses-removal").exists():
+            return 500, {"message": "the device is busy"}
         case "DELETE", [] if container:
             if not Path(WORKER, "leaves-processes").exists():
                 container.kill()
+            pass_gate(Path(WORKER), "remove")
             del CONTAINERS[container.id]
             return 204, None
     return 404, {"message": "no such container"}

@@ -215,6 +215,16 @@ impl Agent {
         instance.unwrap_or_else(|| panic!("no instance on {RPC_PORT}: {status}")).clone()
     }
 
+    /// Waits until `/status` has troubles of these reasons, and no others.
+    #[track_caller]
+    pub fn await_troubles(&self, reasons: &[&str]) {
+        eventually(&format!("the troubles are {reasons:?}"), || {
+            let status = self.ops.get("/status").json();
+            let troubles = status["troubles"].as_array().expect("a list").iter();
+            troubles.map(|it| &it["reason"]).eq(reasons)
+        });
+    }
+
     /// The calls that are `waiting`, `sent` or `abandoned`.
     pub fn calls(&self, stage: &str) -> Vec<Value> {
         let instance = self.instance();

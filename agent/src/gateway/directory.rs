@@ -122,6 +122,10 @@ impl Directory {
         }
     }
 
+    pub fn is_file_bad(&self) -> bool {
+        self.is_file_bad.load(Ordering::Relaxed)
+    }
+
     fn reload(&self, read: Result<(Vec<User>, NewKeys), BadSettings>) {
         let was_bad = self.is_file_bad.swap(read.is_err(), Ordering::Relaxed);
         match read {
@@ -129,11 +133,14 @@ impl Directory {
                 keys.apply();
                 let count = users.len();
                 if self.replace(users) || was_bad {
-                    tracing::info!(count, "loaded the users anew");
+                    tracing::info!(count, "loaded the users and passwords anew");
                 }
             }
             Err(BadSettings(problems)) => {
-                tracing::warn!(error = problems.join("; "), "keeping the last good users");
+                tracing::warn!(
+                    error = problems.join("; "),
+                    "keeping the last good users and passwords"
+                );
             }
         }
     }
@@ -143,8 +150,8 @@ impl Source for Directory {
     fn report(&self, scrape: &mut Scrape<'_>) -> fmt::Result {
         scrape.gauges(
             "spdk_agent_settings_file_bad",
-            "Whether the file of settings has gone bad, so that the last good users are in force.",
-            [(Vec::new(), self.is_file_bad.load(Ordering::Relaxed).into())],
+            "Whether the file of settings has gone bad, so that the last good users and passwords are in force.",
+            [(Vec::new(), self.is_file_bad().into())],
         )?;
         scrape.family(
             "spdk_agent_password_hashes",

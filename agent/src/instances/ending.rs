@@ -30,7 +30,7 @@ pub struct Ending {
     pub log: Option<String>,
     /// Whether that log has been removed with its workload.
     pub is_log_gone: bool,
-    /// Whether it was killed through the node API, or its workload was deleted.
+    /// Whether it was killed through the node API.
     pub was_ordered: bool,
 }
 
@@ -66,6 +66,11 @@ impl Ending {
             log: Some(format!("journalctl --unit {}", shell_word(unit))),
             ..Self::default()
         })
+    }
+
+    /// Whether it was ordered, or systemd has stopped its unit in good order.
+    pub(super) fn was_meant(&self) -> bool {
+        self.was_ordered || self.reason.as_deref() == Some("success")
     }
 
     /// Whether all that is known is that SPDK could not be reached.

@@ -14,7 +14,7 @@ use spdk_client::Link;
 
 use super::persistence::Process;
 use super::process::{self, ProcessState};
-use super::{Ending, Health, InstanceSpec, MarkerFolder, State};
+use super::{Ending, Health, InstanceSpec, MarkerFolder, State, marker};
 use crate::base::files;
 
 const VERSION: u32 = 1;
@@ -54,6 +54,7 @@ pub struct History {
     socket: PathBuf,
     file: Option<PathBuf>,
     host: Option<Host>,
+    boot_id: Option<String>,
     inner: Mutex<Inner>,
 }
 
@@ -64,6 +65,7 @@ struct Inner {
     changed_at: Option<SystemTime>,
     /// Whether SPDK has answered this very agent, which then sees the moment of its end.
     has_answered: bool,
+    /// Whether a kill has been ordered since the last start.
     is_killed: bool,
     pid: Option<(Process, u32)>,
 }
@@ -82,6 +84,9 @@ struct Story {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
+    /// The run folder may outlive a reboot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    boot_id: Option<String>,
     #[serde(flatten)]
     story: Story,
 }
@@ -109,14 +114,15 @@ impl Story {
 
 impl History {
     fn open(socket: PathBuf, file: Option<PathBuf>, host: Option<Host>) -> Self {
+        let boot_id = host.as_ref().and_then(|host| marker::boot_id(host).ok());
         let read = |path: &PathBuf| {
-            read(path).unwrap_or_else(|error| {
+            read(path, boot_id.as_deref()).unwrap_or_else(|error| {
                 tracing::warn!("an instance's history begins anew: {}: {error:#}", path.display());
                 Story::default()
             })
         };
         let story = file.as_ref().map(read).unwrap_or_default();
-        Self { socket, file, host, inner: Mutex::new(Inner { story, ..Inner::default() }) }
+        Self { socket, file, host, boot_id, inner: Mutex::new(Inner { story, ..Inner::default() }) }
     }
 
     /// Takes in each finding of the monitor. A quick restart falls between two that say `Connected`.
@@ -155,15 +161,26 @@ impl History {
         });
     }
 
-    /// SPDK is not wanted any more. If it had ended before, that remains its end.
-    pub fn note_kill(&self) {
+    /// Says whether an end from now on is an ordered one. Returns what held before.
+    pub fn set_killed(&self, is_killed: bool) -> bool {
+        std::mem::replace(&mut self.inner.lock().is_killed, is_killed)
+    }
+
+    /// The workload is going or gone. If SPDK had ended before, that remains its end.
+    pub fn note_removal(&self) {
         self.edit(|Inner { story, is_killed, .. }| {
-            *is_killed = true;
-            if story.spdk.is_some() {
+            if story.spdk.is_some() || !*is_killed {
+                let reason = (!*is_killed).then(|| "deleted".into());
                 let time = Some(SystemTime::now());
-                story.end.get_or_insert(Ending { time, was_ordered: true, ..Ending::default() });
+                story.end.get_or_insert(Ending { time, reason, ..Ending::default() });
             }
         });
+    }
+
+    /// SPDK is not wanted any more, and is gone.
+    pub fn note_kill(&self) {
+        self.set_killed(true);
+        self.note_removal();
     }
 
     /// Takes in how the instance's workload has ended. `None` if it has not, or is gone.
@@ -178,8 +195,10 @@ impl History {
         });
     }
 
-    pub fn is_killed(&self) -> bool {
-        self.inner.lock().is_killed
+    /// A kill that only clears up after a crash or an eviction does not count.
+    pub fn is_stopped_on_purpose(&self) -> bool {
+        let Inner { story, is_killed, .. } = &*self.inner.lock();
+        *is_killed && story.end.as_ref().is_none_or(Ending::was_meant)
     }
 
     pub fn restarts(&self) -> u64 {
@@ -216,28 +235,36 @@ impl History {
         let mut inner = self.inner.lock();
         let before = inner.story.clone();
         change(&mut inner);
+        // Whoever is the first to see it.
+        if inner.is_killed
+            && before.end.is_none()
+            && let Some(end) = &mut inner.story.end
+        {
+            end.was_ordered = true;
+        }
         if let Some(file) = self.file.as_ref().filter(|_| inner.story != before)
-            && let Err(error) = write(file, inner.story.clone())
+            && let Err(error) = write(file, self.boot_id.clone(), inner.story.clone())
         {
             tracing::warn!("the next agent will not know this instance's history: {error:#}");
         }
     }
 }
 
-fn read(path: &Path) -> anyhow::Result<Story> {
-    let Stored { version, story } = match std::fs::read(path) {
+fn read(path: &Path, this_boot: Option<&str>) -> anyhow::Result<Story> {
+    let Stored { version, boot_id, story } = match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Story::default()),
         bytes => serde_json::from_slice(&bytes?)?,
     };
     ensure!(version == VERSION, "it has version {version}, and this agent knows {VERSION}");
-    Ok(story)
+    let has_rebooted = boot_id.zip(this_boot).is_some_and(|(then, now)| then != now);
+    Ok(if has_rebooted { Story::default() } else { story })
 }
 
-fn write(path: &Path, story: Story) -> anyhow::Result<()> {
+fn write(path: &Path, boot_id: Option<String>, story: Story) -> anyhow::Result<()> {
     if story == Story::default() {
         return files::remove(path);
     }
-    files::replace(path, &serde_json::to_vec(&Stored { version: VERSION, story })?, 0o600)
+    files::replace(path, &serde_json::to_vec(&Stored { version: VERSION, boot_id, story })?, 0o600)
 }
 
 #[cfg(test)]
@@ -249,11 +276,19 @@ mod tests {
 
     #[test]
     fn version_1_is_read_and_written() {
-        let fixture = include_str!("../../../tests/fixtures/instances/history-v1.json").trim();
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, fixture).unwrap();
-        write(file.path(), read(file.path()).unwrap()).unwrap();
-        assert_eq!(std::fs::read_to_string(&file).unwrap(), fixture);
+        for (fixture, boot_id) in [
+            (include_str!("../../../tests/fixtures/instances/history-v1.json"), None),
+            (
+                include_str!("../../../tests/fixtures/instances/history-v1-boot.json"),
+                Some("0d6f3c52-7b1e-4a89-9c40-5e2a8b7d1f63"),
+            ),
+        ] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, fixture).unwrap();
+            let story = read(file.path(), boot_id).unwrap();
+            write(file.path(), boot_id.map(Into::into), story).unwrap();
+            assert_eq!(std::fs::read_to_string(&file).unwrap(), fixture.trim());
+        }
     }
 
     #[test]

@@ -22,10 +22,18 @@ impl Keys {
 }
 
 /// What this agent has seen of a rotation.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub struct Rotation {
+    /// Who has called before that is unknown.
+    pub watched_since: SystemTime,
     pub is_current_used: bool,
     pub previous_used_at: Option<SystemTime>,
+}
+
+impl Default for Rotation {
+    fn default() -> Self {
+        Self { watched_since: SystemTime::now(), is_current_used: false, previous_used_at: None }
+    }
 }
 
 /// Clones share it.

@@ -111,18 +111,16 @@ impl Marker {
     }
 
     fn content(&self) -> anyhow::Result<Content> {
-        let boot_id = match self.host.read(BOOT_ID)? {
-            Some(boot_id) => boot_id,
-            None => {
-                fs::read_to_string(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?
-            }
-        };
-        Ok(Content {
-            version: VERSION,
-            boot_id: boot_id.trim().into(),
-            socket: self.socket.clone(),
-        })
+        Ok(Content { version: VERSION, boot_id: boot_id(&self.host)?, socket: self.socket.clone() })
     }
+}
+
+pub(super) fn boot_id(host: &Host) -> anyhow::Result<String> {
+    let text = match host.read(BOOT_ID)? {
+        Some(text) => text,
+        None => fs::read_to_string(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?,
+    };
+    Ok(text.trim().into())
 }
 
 #[cfg(test)]

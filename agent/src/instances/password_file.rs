@@ -48,21 +48,31 @@ impl PasswordFile {
         Self { overrides, specs: specs.to_vec() }
     }
 
-    /// An instance of which `file` says nothing any more keeps its keys.
+    /// It complains of an instance for which `file` has none: its old ones would go on working.
     pub fn read(&self, file: &mut Sources) -> NewKeys {
         let shared = keys_of(std::array::from_fn(|index| {
             self.overrides[index].clone().or_else(|| file.optional(SHARED[index]))
         }));
         let entries = InstanceEntry::all(file);
         let keys_for = |spec: &InstanceSpec| {
-            let (port, mut keys) = (spec.address.port(), shared.clone());
-            if spec.is_an_entry {
-                let entry = entries.iter().find(|it| it.port.map(Port::get) == Some(port))?;
-                keys = entry.keys.clone().or(keys);
+            if !spec.is_an_entry {
+                return shared.clone();
             }
-            Some((port, spec.credentials.clone(), keys?))
+            let port = Some(spec.address.port());
+            let entry = entries.iter().find(|it| it.port.map(Port::get) == port)?;
+            entry.keys.clone().or(shared.clone())
         };
-        NewKeys(self.specs.iter().filter_map(keys_for).collect())
+        let mut new = Vec::new();
+        for spec in &self.specs {
+            let port = spec.address.port();
+            match keys_for(spec) {
+                Some(keys) => new.push((port, spec.credentials.clone(), keys)),
+                None => file.complain(format!(
+                    "port {port} is served until the agent restarts, and needs a username and password"
+                )),
+            }
+        }
+        NewKeys(new)
     }
 }
 

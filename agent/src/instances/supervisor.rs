@@ -203,6 +203,10 @@ impl Inner {
         if (new.state, new.is_stalled()) != (old.state, old.is_stalled()) {
             self.instance.history.note_change();
         }
+        // No start tells us that a static instance is wanted again.
+        if self.kind == Kind::Static && (old.state, state) == (State::Stopped, State::Up) {
+            self.instance.history.set_killed(false);
+        }
         if new != old {
             self.log(&old, &new);
             self.health.send_replace(new);

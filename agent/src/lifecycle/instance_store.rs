@@ -159,7 +159,7 @@ impl InstanceStore {
                 self.unsaved.lock().insert(*port);
             }
             if record.stage == Stage::Killed && before.stage != Stage::Killed {
-                supervisor.instance().history.note_kill();
+                supervisor.instance().history.note_removal();
             }
             // Between up and crashed the supervisor moves by itself.
             let wanted = record.state();

@@ -41,8 +41,13 @@ impl Manager {
 
         let (mut workloads, strangers) = self.workloads_on(port, cluster).await?;
         let are_processes_anothers = is_anothers || strangers.iter().any(Workload::is_live);
+        // Beforehand, since SPDK may be seen to end before the runtime answers.
+        let instance = self.parts.instances.get(port).filter(|_| record.is_some() && !is_anothers);
+        let was_killed = instance.as_ref().is_some_and(|it| it.history.set_killed(true));
         for workload in &workloads {
-            self.remove(workload, Removal::Graceful).await?;
+            self.remove(workload, Removal::Graceful).await.inspect_err(|_| {
+                instance.iter().for_each(|it| _ = it.history.set_killed(was_killed));
+            })?;
         }
         // Only now: had the runtime refused, a live SPDK would have lost its port.
         self.store.update(|record| {

@@ -5,7 +5,7 @@
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use secrecy::ExposeSecret;
@@ -66,14 +66,18 @@ impl PasswordChange {
                 *previous = Some(std::mem::replace(current, new));
             }
             Self::Retire { force } => {
-                let age = rotation.previous_used_at.map(|it| it.elapsed().unwrap_or_default());
-                let doubt = match age {
-                    _ if force || previous.is_none() => None,
-                    _ if record.launch.has_sidecar => Some("only its sidecar sees its callers"),
-                    Some(age) if age < QUIET_TIME => {
-                        Some("the previous password was used in the last minute")
-                    }
-                    _ => (!rotation.is_current_used).then_some("nobody has used the new password"),
+                let is_recent = |time: SystemTime| time.elapsed().unwrap_or_default() < QUIET_TIME;
+                let doubt = if force || previous.is_none() {
+                    None
+                } else if record.launch.has_sidecar {
+                    Some("only its sidecar sees its callers")
+                } else if rotation.previous_used_at.is_some_and(is_recent) {
+                    Some("the previous password was used in the last minute")
+                } else if !rotation.is_current_used {
+                    Some("nobody has used the new password")
+                } else {
+                    is_recent(rotation.watched_since)
+                        .then_some("this agent has watched its callers for less than a minute")
                 };
                 if let Some(doubt) = doubt {
                     bail!("{doubt}: give --force if the control plane has the new one");
@@ -183,4 +187,26 @@ fn tell_sidecar(run_dir: &Path, record: &StoredInstance) -> anyhow::Result<()> {
         "its sidecar is of an earlier release, which takes no new password: restart the storage node first"
     );
     leave_credentials(run_dir, record)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lifecycle::request::tests::launch;
+
+    #[test]
+    fn a_password_retires_after_a_minute_in_which_it_was_seen_to_be_unused() {
+        let ago = |seconds| SystemTime::now() - Duration::from_secs(seconds);
+        for (watched, used, is_retired) in
+            [(0, None, false), (600, Some(0), false), (61, None, true), (600, Some(61), true)]
+        {
+            let mut record = StoredInstance::new(launch(serde_json::json!({})));
+            record.previous_password = Some(Password("old".into()));
+            let (watched_since, previous_used_at) = (ago(watched), used.map(ago));
+            let rotation = Rotation { watched_since, is_current_used: true, previous_used_at };
+            let outcome = PasswordChange::Retire { force: false }.apply(&mut record, rotation);
+            let found = [outcome.is_ok(), record.previous_password.is_none()];
+            assert_eq!(found, [is_retired; 2], "{rotation:?}");
+        }
+    }
 }

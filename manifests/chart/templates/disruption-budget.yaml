@@ -9,6 +9,8 @@ spec:
   maxUnavailable: 0
   selector:
     matchLabels: {role: simplyblock-storage-node}
-    # simplyblock's operator selects by this label, and a pod with two budgets fails every drain.
-    matchExpressions: [{key: simplyblock.io/drain-node, operator: DoesNotExist}]
+    # simplyblock's operator selects by one of these labels, and a pod with two budgets fails every drain.
+    matchExpressions:
+      - {key: simplyblock.io/drain-node, operator: DoesNotExist}
+      - {key: storage.simplyblock.io/maintenance-worker, operator: DoesNotExist}
 {{- end }}

@@ -45,6 +45,7 @@ fn runbooks() -> Vec<(String, Vec<String>)> {
         let lines = blocks.flat_map(|block| block.strip_prefix("sh\n").expect(block).lines());
         (section.lines().next().unwrap().to_owned(), lines.map(str::to_owned).collect())
     };
+    assert!(page.contains(" exec --stdin POD --"), "a password is piped into the pod");
     page.split("\n## ").skip(1).map(runbook).collect()
 }
 
@@ -87,7 +88,8 @@ pub fn follow_all(cluster: &Cluster) {
     eventually("status has its end", || site.shell("spdk-agent status").stdout.contains("logs"));
     site.follow("SPDK crashed", &["crashed", "kubectl"]);
 
-    site.follow("Rotate credentials", &[]);
+    site.follow("Rotate credentials", &["less than a minute"]);
+    site.shell("spdk-agent password retire --rpc-port $RPC_PORT --force").success();
     assert_eq!([PASSWORD, NEW_PASSWORD].map(|it| site.call(it)), [401, 200]);
     site.follow("Upgrade and roll back", &["successfully rolled out", "Rollback was a success"]);
     poll("the StorageAgent has a status", || {

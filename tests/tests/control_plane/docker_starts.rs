@@ -59,16 +59,48 @@ pub fn neither_a_start_nor_a_kill_takes_dockerds_word(cluster: &Cluster) {
     for file in ["gates/inspect", "leaves-processes"] {
         fs::write(site.path(file), "").expect("instruct dockerd");
     }
-    let _agent = launch().spawn();
+    let agent = launch().spawn();
     let process = |verb: &str, cluster: &str| {
         api.get(&format!("spdk_process_{verb}?rpc_port={RPC_PORT}&cluster_id={cluster}"))
     };
     process("kill", "dockst").assert_failed(500, "still has its socket");
     assert!(site.workloads().is_empty());
+    agent.await_troubles(&["SpdkNotServing"]);
 
     // Whose an SPDK is that runs after the kill, the record does not tell.
     assert_eq!(process("is_up", "other0").results(), true);
     process("kill", "other0").assert_failed(500, "still has its socket");
+}
+
+pub fn only_an_end_that_a_kill_has_caused_is_no_trouble(cluster: &Cluster) {
+    let site = Site::new(cluster, "wanted", Mode::Docker, Shape::OneSlot);
+    let (agent, api) = (site.launch().spawn(), Snode::at(site.worker.listen));
+    let start = || {
+        assert_eq!(api.post(START, body(&site, "ultra")).results(), true);
+        agent.await_state("up");
+    };
+    let kill = || api.get(&format!("spdk_process_kill?rpc_port={RPC_PORT}&cluster_id=dockst"));
+    let [gate, refusal] = ["gates/remove", "refuses-removal"].map(|name| site.path(name));
+
+    start();
+    fs::write(&gate, "").expect("close a gate");
+    std::thread::scope(|scope| {
+        scope.spawn(|| kill().results());
+        agent.await_state("crashed");
+        fs::remove_file(&gate).expect("open a gate");
+    });
+    assert_eq!(agent.instance()["last_end"]["was_ordered"], true);
+    agent.await_troubles(&[]);
+
+    start();
+    fs::write(&refusal, "").expect("instruct dockerd");
+    kill().assert_failed(500, "the device is busy");
+    fs::remove_file(&refusal).expect("instruct dockerd");
+    site.crash(&json!({"rpc_port": RPC_PORT}));
+    agent.await_state("crashed");
+    kill().results();
+    assert_eq!(agent.instance()["last_end"]["was_ordered"], false);
+    agent.await_troubles(&["SpdkNotServing"]);
 }
 
 pub fn without_multi_threading_spdk_gets_one_call_at_a_time(cluster: &Cluster) {

@@ -37,6 +37,7 @@ fn main() -> ExitCode {
                 interruptions::an_add_goes_on_through_handovers,
                 docker_starts::a_slow_pull_and_a_late_create_leave_the_drives_free,
                 docker_starts::neither_a_start_nor_a_kill_takes_dockerds_word,
+                docker_starts::only_an_end_that_a_kill_has_caused_is_no_trouble,
                 docker_starts::without_multi_threading_spdk_gets_one_call_at_a_time,
             ],
         )

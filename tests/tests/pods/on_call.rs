@@ -54,13 +54,22 @@ pub fn status_tells_how_a_pod_has_ended(cluster: &Cluster) {
     eventually("the end outlives its pod", || agent.instance()["last_end"] == end);
     assert_eq!(agent.instance()["restarts"], 1);
 
-    // The order comes well before the end.
-    kubelet.set_pace(Pace::Down);
+    // Only a kill is an order, and one that comes afterwards excuses nothing.
     cluster.admin.delete(&rig.pod_path(PORT));
     agent.await_state("stopped");
-    kubelet.set_pace(Pace::Run);
-    assert_has(&agent.instance()["last_end"], json!({"was_ordered": true, "signal": null}));
-    eventually("that is no trouble", || agent.ops.get("/status").json()["troubles"] == json!([]));
+    rig.kill(PORT);
+    assert_eq!(agent.instance()["last_end"]["was_ordered"], false);
+    drop(agent);
+    let agent = rig.launch().spawn();
+    agent.await_troubles(&["SpdkNotServing"]);
+
+    rig.start(PORT);
+    agent.await_state("up");
+    rig.kill(PORT);
+    assert_eq!(agent.instance()["last_end"]["was_ordered"], true);
+    agent.await_troubles(&[]);
+    drop(agent);
+    rig.launch().spawn().await_troubles(&[]);
 }
 
 pub fn a_reboot_waits_for_every_pod_and_operation(cluster: &Cluster) {
@@ -115,13 +124,25 @@ pub fn the_budget_holds_a_drain_back_and_gives_way_to_the_operators(cluster: &Cl
     cluster.apply(&run(helm.arg("--show-only=templates/disruption-budget.yaml")).success());
     assert_held_by("spdk-agent-spdk-pods");
 
-    let labels = json!({"simplyblock.io/drain-node": rig.worker.name});
-    cluster.admin.patch(&rig.pod_path(PORT), json!({"metadata": {"labels": labels}}));
-    let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": labels}});
-    cluster.admin.create(&budgets, json!({"metadata": {"name": "the-operators"}, "spec": spec}));
-    assert_held_by("the-operators");
+    for label in ["simplyblock.io/drain-node", "storage.simplyblock.io/maintenance-worker"] {
+        let set = |value: Value| {
+            cluster
+                .admin
+                .patch(&rig.pod_path(PORT), json!({"metadata": {"labels": {label: value}}}));
+        };
+        set(json!(rig.worker.name));
+        let spec =
+            json!({"maxUnavailable": 0, "selector": {"matchLabels": {label: rig.worker.name}}});
+        cluster
+            .admin
+            .create(&budgets, json!({"metadata": {"name": "the-operators"}, "spec": spec}));
+        assert_held_by("the-operators");
+        cluster.admin.delete(&format!("{budgets}/the-operators"));
+        evict().success();
+        set(Value::Null);
+    }
 
-    cluster.admin.delete(&format!("{budgets}/the-operators"));
+    cluster.admin.delete(&format!("{budgets}/spdk-agent-spdk-pods"));
     drain(&["--force", "--delete-emptydir-data"]).success();
     agent.await_state("stopped");
 }
@@ -159,9 +180,12 @@ pub fn a_password_is_rotated_with_no_refused_call(cluster: &Cluster) {
     assert!(agent.instance()["rotation"].is_object());
     assert_fails(password(&rig, "retire", ""), "nobody has used the new password");
     assert!(takes(&rig, "fresh"));
-    password(&rig, "retire", "").success();
+    assert_fails(password(&rig, "retire", ""), "watched its callers for less than a minute");
+    rig.await_stored(PORT, "version", 2);
+    password(&rig, "retire --force", "").success();
     assert!(takes(&rig, "fresh") && !takes(&rig, PASSWORD));
     rig.await_stored(PORT, "previous_password", Value::Null);
+    rig.await_stored(PORT, "version", 1);
     assert_eq!(rig.uid(PORT), uid);
 }
 

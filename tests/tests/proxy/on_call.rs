@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use spdk_agent_tests::checks::{assert_fails, assert_has, find};
 use spdk_agent_tests::fake_host::FakeHost;
 use spdk_agent_tests::http::Request;
+use spdk_agent_tests::two_slots::local;
 use spdk_agent_tests::{
     Finished, Launch, Sandbox, ScriptedSpdk, Spdk, agent_binary, eventually, hold_spdks_lock, run,
 };
@@ -68,6 +69,39 @@ fn ends_and_restarts_are_told_and_outlive_the_agent() {
     let agent = launch.start();
     assert_has(&agent.instance()["last_end"], json!({"time": null, "signal": null}));
     assert_eq!(agent.metrics().sum("spdk_agent_instance_restarts_total", &[("port", "4422")]), 2.0);
+}
+
+#[test]
+fn a_reboot_ends_the_history_wherever_the_run_folder_is() {
+    let sandbox = Sandbox::enter();
+    let (mut spdk, host) = (Spdk::running(&sandbox), FakeHost::new(sandbox.path("host")));
+    let launch = Launch::run(&sandbox, spdk.socket()).flag("--host-root", host.root());
+    for (boot_id, restarts) in [("first", 0), ("first", 1), ("second", 0)] {
+        host.write("/proc/sys/kernel/random/boot_id", boot_id);
+        assert_eq!(launch.clone().start().instance()["restarts"], restarts, "{boot_id}");
+        spdk.kill();
+        spdk.start();
+    }
+}
+
+#[test]
+fn a_kill_excuses_a_static_instance_only_after_an_orderly_stop() {
+    let sandbox = Sandbox::enter();
+    let (mut spdk, host) = (Spdk::running(&sandbox), FakeHost::new(sandbox.path("host")));
+    let agent = Launch::run(&sandbox, spdk.socket()).flag("--host-root", host.root()).start();
+    for (note, troubles) in
+        [("success exited 0", &[][..]), ("signal killed KILL", &["SpdkNotServing"])]
+    {
+        agent.await_state("up");
+        spdk.kill();
+        sandbox.write("spdk.sock.ended", format!("spdk@4422.service {note}"));
+        eventually("the note is read", || {
+            agent.instance()["last_end"]["reason"].as_str() == note.split(' ').next()
+        });
+        local().get("spdk_process_kill?rpc_port=4422").results();
+        agent.await_troubles(troubles);
+        spdk.start();
+    }
 }
 
 #[test]

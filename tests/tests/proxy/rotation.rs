@@ -35,6 +35,15 @@ fn an_entrys_password_follows_the_file_and_no_call_is_refused() {
     });
     assert!(calls > 0);
 
+    let good = format!("{entry}\npassword = 'fresh'\nprevious_password = '{PASSWORD}'");
+    for keyless in [good.replace("4422", "4424"), entry.replace("username", "# username")] {
+        sandbox.write("agent.toml", &good);
+        agent.await_troubles(&[]);
+        sandbox.write("agent.toml", keyless);
+        agent.await_troubles(&["SettingsFileBad"]);
+        eventually("the log has the cause", || agent.process.log().contains("port 4422 is served"));
+    }
+
     write("password = 'fresh'");
     eventually("the previous password is refused", || !takes(&agent, PASSWORD));
     assert!(takes(&agent, "fresh"));

@@ -106,8 +106,10 @@ impl Ops {
         let (instances, monitor) = (self.instances.clone(), self.vdo.clone());
         let config = self.worker.config.as_ref().map(|finding| finding.borrow().clone());
         let drives = self.worker.drives.drives().unwrap_or_default();
+        let is_file_bad = self.access.users.is_file_bad();
         tasks::blocking(move || {
-            Status::of(&instances, &shown, monitor.map(|it| it.report()), config, &drives)
+            let vdo = monitor.map(|it| it.report());
+            Status::of(&instances, &shown, vdo, config, &drives, is_file_bad)
         })
         .await
     }

@@ -107,6 +107,7 @@ impl Status {
         vdo: Option<Result<Vec<StackReport>, Unreadable>>,
         config: Option<Finding>,
         drives: &[DriveHealth],
+        is_settings_file_bad: bool,
     ) -> Self {
         let unreadable_records = instances.unreadable_records();
         let instances = Vec::from_iter(shown.iter().map(|instance| InstanceStatus::of(instance)));
@@ -123,6 +124,10 @@ impl Status {
             Some(Err(error)) => troubles.push(Trouble::new("VdoUnknown", error)),
             None => {}
         }
+        troubles.extend(is_settings_file_bad.then(|| {
+            let message = "the last good users and passwords are in force: see the agent's log";
+            Trouble::new("SettingsFileBad", message)
+        }));
         troubles.extend(tasks::check().err().map(|cause| Trouble::new("AgentNotLive", cause)));
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -222,11 +227,12 @@ impl InstanceStatus {
         }
     }
 
-    /// An instance that was killed is meant to be stopped.
     fn trouble(&self, instance: &Instance) -> Option<Trouble> {
+        let is_gone = self.state == State::Stopped
+            && !matches!(self.link.state.as_str(), "connected" | "stalled");
         let unsaved = self.persistence.as_ref().filter(|it| it.state == Standing::SaveFailed);
         let (reason, message) = match instance.check() {
-            Err(_) if self.state == State::Stopped && instance.history.is_killed() => return None,
+            Err(_) if is_gone && instance.history.is_stopped_on_purpose() => return None,
             Err(cause) if self.link.state == "stalled" => {
                 ("SpdkStalled", format!("{cause}; {}", self.describe_process()))
             }
