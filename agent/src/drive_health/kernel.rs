@@ -1,5 +1,6 @@
 //! Asks a drive that the kernel has.
 
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use probes::PciAddress;
@@ -21,8 +22,16 @@ pub(super) async fn ask(
     {
         Ok(Ok(Some((serial, log)))) => Ok(Reading::of_log(serial, &log)),
         Ok(Ok(None)) => Err(Miss::Skipped("a change or another reading has the drive".into())),
+        // That we cannot ask says nothing of the drive.
+        Ok(Err(error)) if !settings.host.is_live() || is_denial(&error) => {
+            Err(Miss::Skipped(format!("{error:#}")))
+        }
         Ok(Err(error)) => Err(Miss::Failed(format!("{error:#}"))),
         Err(_) => Err(Miss::Failed("it does not answer the kernel".into())),
     };
     (address, answer)
+}
+
+fn is_denial(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == ErrorKind::PermissionDenied)
 }

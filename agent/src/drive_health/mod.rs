@@ -37,6 +37,7 @@ type Answer = Result<Reading, Miss>;
 enum Miss {
     /// The drive was not asked, so it costs nothing to try again soon.
     Skipped(String),
+    /// The drive is at fault, so its earlier reading no longer vouches for it.
     Failed(String),
 }
 

@@ -64,7 +64,7 @@ impl Notes {
         files::replace(&run_dir.join(FILE), &serde_json::to_vec(self)?, 0o644)
     }
 
-    /// A reading counts as current for `lifetime`.
+    /// A reading counts as current for `lifetime`, or until its drive fails to give the next.
     pub(super) fn record(&mut self, pci: PciAddress, answer: Answer, lifetime: Duration) {
         match answer {
             Ok(reading) => {
@@ -74,7 +74,12 @@ impl Notes {
                 self.readings.push(Note { pci, read_at, current_until, reading });
                 self.misses.remove(&pci);
             }
-            Err(Miss::Skipped(cause) | Miss::Failed(cause)) => drop(self.misses.insert(pci, cause)),
+            Err(Miss::Skipped(cause)) => drop(self.misses.insert(pci, cause)),
+            Err(Miss::Failed(cause)) => {
+                let own = self.readings.iter_mut().filter(|note| note.pci == pci);
+                own.for_each(|note| note.current_until = 0);
+                self.misses.insert(pci, cause);
+            }
         }
     }
 

@@ -15,7 +15,7 @@ pub enum State {
     Ok,
     /// Its latest reading has a fault, however old that is.
     Failing,
-    /// Its latest reading had none, but is too old to vouch for it.
+    /// Its latest reading had none, but is too old to vouch for it, or it has failed to give one since.
     Stale,
     /// It has no reading.
     Unknown,

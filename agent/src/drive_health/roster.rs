@@ -5,7 +5,7 @@ use probes::{PciAddress, Unreadable};
 
 use crate::base::folders::HostSettings;
 use crate::host::drives::Drives;
-use crate::host::slots::Store;
+use crate::host::slots::{Store, is_dead};
 
 #[derive(Debug, Clone)]
 pub struct Drive {
@@ -34,6 +34,7 @@ pub(super) enum Holder {
 impl Holder {
     fn of(controller: &Controller) -> Self {
         match controller.pci {
+            _ if is_dead(controller) => Self::Nobody("the kernel has given it up for dead"),
             address if controller.is_bound_to_kernel() => Self::Kernel(address),
             address if controller.is_bound_to_spdk() => Self::Spdk(address),
             _ => Self::Nobody("neither the kernel's driver nor SPDK's has it"),

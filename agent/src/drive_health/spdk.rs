@@ -65,7 +65,8 @@ impl Asker {
             return Err(Miss::Skipped("its SPDK is busy".into()));
         }
         if let Some(state) = controller.state().filter(|state| *state != "enabled") {
-            return Err(Miss::Skipped(format!("its state in SPDK is {state:?}")));
+            let miss = if state == "failed" { Miss::Failed } else { Miss::Skipped };
+            return Err(miss(format!("its state in SPDK is {state:?}")));
         }
         let (spdk, begun) = (client.with_options(CallOptions::within(patience)), Instant::now());
         let health = spdk.bdev_nvme_get_controller_health_info(&controller.name).await;

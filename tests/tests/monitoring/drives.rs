@@ -16,6 +16,8 @@ use crate::fixtures::{Actor, NEVER};
 const HEALTH: &str = "bdev_nvme_get_controller_health_info";
 /// Its counters are above 64 bits, and its temperature is below zero.
 const FAILING: &str = include_str!("../../fixtures/drives/spdk-health.json");
+/// Its reading of S0 is current for decades.
+const NOTES: &str = include_str!("../../fixtures/drives/health-v1.json");
 const FOLDERS: [&str; 3] = ["--host-root=empty-host", "--state-dir=state", "--run-dir=run"];
 
 /// The drives S0 and S1 are a slot's, and S2 is in none. SPDK's driver has all three.
@@ -157,6 +159,37 @@ pub fn a_hung_drive_is_asked_once_goes_stale_and_holds_up_no_other() {
     assert_eq!(calls.len(), 1);
     answer("S1", &calls[0]);
     await_health(&agent, "S1", "ok");
+}
+
+pub fn a_recent_reading_does_not_vouch_for_a_drive_that_has_failed_since() {
+    let sandbox = Sandbox::enter();
+    let (host, spdk) = (worker(&sandbox), ScriptedSpdk::listen(&sandbox));
+    fs::create_dir_all(sandbox.path("run")).unwrap();
+    let note_health = || sandbox.write("run/drive-health.json", NOTES);
+    let health = || {
+        let report = command(&sandbox, "devices --json").json();
+        let drive = find(&report["health"], "serial", "S0");
+        format!("{} {}", drive["state"], drive["unread"])
+    };
+    note_health();
+    assert_eq!(health(), r#""ok" null"#);
+
+    let launch = launch(&sandbox, &spdk, "100ms");
+    let _spdk = Actor::on(spdk, |request| {
+        let path = json!({"state": "failed", "trid": {"trtype": "PCIe", "traddr": "0000:01:00.0"}});
+        request.reply(json!([{"name": "S0", "ctrlrs": [path]}]));
+        None
+    });
+    let agent = launch.start();
+    await_health(&agent, "S0", "stale");
+    assert!(health().starts_with(r#""stale" "its state in SPDK is"#), "{}", health());
+    drop(agent);
+
+    note_health();
+    host.nvme("0000:01:00.0", "nvme0", "S0");
+    assert_eq!(health(), r#""ok" null"#);
+    host.write("/sys/class/nvme/nvme0/state", "dead");
+    assert_eq!(health(), r#""stale" "the kernel has given it up for dead""#);
 }
 
 pub fn no_drive_is_asked_while_a_caller_waits() {

@@ -34,6 +34,7 @@ const ALONE: &[Scenario<fn()>] = scenarios![
     collecting::bad_settings_are_refused_together,
     drives::a_reading_shows_everywhere_and_outlasts_the_agent,
     drives::a_hung_drive_is_asked_once_goes_stale_and_holds_up_no_other,
+    drives::a_recent_reading_does_not_vouch_for_a_drive_that_has_failed_since,
     drives::no_drive_is_asked_while_a_caller_waits,
     figures::a_volume_shows_from_its_bdev_to_its_subsystem,
     figures::every_figure_lands_in_its_own_series,

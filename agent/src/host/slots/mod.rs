@@ -37,7 +37,7 @@ pub use select::Skipped;
 pub use sizing::{docker_hugepage_need, hugepage_need};
 pub use stamp::Inputs;
 pub use store::{ReadError, Store, Stored};
-pub use survey::Problem;
+pub use survey::{Problem, is_dead};
 pub use tenants::Tenant;
 pub use validate::check_applicable;
 pub use watch::{ConfigWatch, Summary, watch_config};
