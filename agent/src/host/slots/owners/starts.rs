@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::{Holding, Kills, KnownDrive, Owners};
 use crate::host::drives::{Caller, Change, Reach, permit};
 use crate::host::slots::config::{Config, Slot};
 use crate::host::slots::cpus::{Cpu, parse_l_cores};
 use crate::host::slots::persist::SlotEdit;
+use crate::host::slots::store::Stored;
 
 /// What a start takes of this worker.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +25,10 @@ pub struct Taking {
 }
 
 impl Taking {
+    fn is_by(&self, holding: &Holding) -> bool {
+        (&holding.cluster, holding.rpc_port) == (&self.cluster, self.rpc_port)
+    }
+
     fn has_cores(&self, l_cores: &str) -> bool {
         parse_l_cores(l_cores).is_ok_and(|cores| cores == self.cores)
     }
@@ -63,8 +68,37 @@ impl Owners {
         let theirs = self.cpus_beyond(reach);
         match taking.cores.iter().find(|(_, cpu)| theirs.contains(cpu)) {
             Some((_, cpu)) => bail!("l_cores: CPU {cpu} is another tenant's"),
-            None => Ok(()),
+            None => self.require_one_slot(taking),
         }
+    }
+
+    /// A node restarts with the addresses that it has ever had, where another slot's drive may be
+    /// by now. The control plane would offer to erase that one.
+    fn require_one_slot(&self, taking: &Taking) -> anyhow::Result<()> {
+        let listed = Vec::from_iter(self.stored.iter().flat_map(Stored::listed_drives));
+        // Not one that only sits where a slot's drive was: that is an added drive.
+        let named = Vec::from_iter(taking.drives.iter().filter_map(|drive| {
+            let is_listed = listed.iter().any(|(_, it)| it.may_be(drive));
+            is_listed.then(|| (drive, self.slots_of(drive)))
+        }));
+        let own = self.holdings.iter().find(|it| taking.is_by(it));
+        let is_own = |slot: &usize| own.is_some_and(|own| self.is_of_slot(own, *slot));
+        let Some((drive, slots)) = named.iter().find(|(_, slots)| !slots.iter().any(is_own)) else {
+            return Ok(());
+        };
+        let is_one_slot = slots.iter().any(|it| named.iter().all(|(_, slots)| slots.contains(it)));
+        // If all its drives have changed places, only its CPUs tell a restart from a new add.
+        let cpus = || taking.cores.iter().map(|(_, cpu)| cpu);
+        let ousts_neighbour = own.is_some_and(|own| own.cpus.iter().eq(cpus()))
+            && listed.iter().any(|(slot, _)| is_own(slot))
+            && slots.iter().all(|slot| self.of_slot(*slot).is_some());
+        ensure!(
+            is_one_slot && !ousts_neighbour,
+            "the storage node would have drives of two slots, since {drive} is slot {}'s: if \
+             drives have changed places, put them back, and see `spdk-agent slots`",
+            slots[0]
+        );
+        Ok(())
     }
 
     /// Applies to `config` the pending edits that `taking` bears out. Returns whether there were any.
@@ -100,8 +134,7 @@ impl Owners {
         let (mut holdings, mut kept) = (Vec::new(), Vec::new());
         for holding in &self.holdings {
             let rest = Vec::from_iter(holding.drives.iter().filter(|it| !is_taken(it)).cloned());
-            let is_earlier_self = rest.len() < holding.drives.len()
-                && (&holding.cluster, holding.rpc_port) == (&taking.cluster, taking.rpc_port);
+            let is_earlier_self = rest.len() < holding.drives.len() && taking.is_by(holding);
             if is_earlier_self {
                 kept.extend(rest);
             } else if !rest.is_empty() {

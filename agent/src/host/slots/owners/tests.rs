@@ -61,6 +61,38 @@ fn an_added_drive_stays_owned_through_a_start_without_it() {
 }
 
 #[test]
+fn a_restart_takes_added_drives_but_none_of_another_slot() {
+    let on_cpu = |cpu, taking| Taking { cores: vec![(0, cpu)], ..taking };
+    for (case, config, drives, cpu, is_admitted) in [
+        ("as it was", "1=A 2=B 3=C", "1=A", 1, true),
+        ("an added drive", "1=A 2=B 3=C", "8=NEW 1=A", 1, true),
+        ("one that is gone or hidden", "1=A 2=B 3=C", "1= 8=", 1, true),
+        ("one where another slot's was", "1=A 2=B 3=C", "1=A 3=NEW", 1, true),
+        ("one that is everyone's namesake", "1=A 2=A 3=A", "1=A 8=A", 1, true),
+        ("a move", "9=A 2=B 3=C", "1= 9=A", 1, true),
+        ("a new add on its port", "1=A 2=B 3=C", "2=B", 2, true),
+        ("a swap", "1=A 2=B 3=C", "1=B", 1, false),
+        ("a swap that was followed", "2=A 1=B 3=C", "1=", 1, false),
+        ("both addresses", "2=A 1=B 3=C", "1=B 2=A", 1, false),
+        ("both, with other CPUs", "2=A 1=B 3=C", "1=B 2=A", 2, false),
+        ("a slot with no known owner", "1=A 2=B 3=C", "1=A 3=C", 1, false),
+    ] {
+        let mut owners = Owners::of_config(stored(config));
+        for (number, drive) in (0..2).zip(config.split(' ')) {
+            owners.take(&on_cpu((1 + number).into(), start("blue", 4420 + number, drive)));
+        }
+        let verdict = owners.admit(&on_cpu(cpu, start("blue", 4420, drives)), &Reach::Everything);
+        assert_eq!(verdict.is_ok(), is_admitted, "{case}: {verdict:?}");
+    }
+
+    // An earlier release has let this node have two slots.
+    let (mut owners, both) = (Owners::of_config(stored("1=A 2=B")), start("blue", 4420, "1=A 2=B"));
+    assert!(owners.admit(&both, &Reach::Everything).is_err());
+    owners.take(&both);
+    owners.admit(&both, &Reach::Everything).unwrap();
+}
+
+#[test]
 fn only_a_fresh_kill_by_the_owner_alone_announces_a_removal() {
     let minute = |number: u64| UNIX_EPOCH + Duration::from_secs(60 * number);
     let (own, stale, neighbour) = (("blue", 4420), ("red", 4420), ("green", 5420));
