@@ -233,12 +233,87 @@ fn drives_that_have_moved_are_followed_by_their_serials() {
     worker.assert_refuses("follow-moves", "may now be 0000:08:00.0 or 0000:09:00.0");
     namesake.unplug();
 
-    let said = ["(S2) is now at 0000:01:00.0", "--ssd-pcie 0000:02:00.0 0000:09:00.0"];
-    expect(worker.slots("follow-moves"), 0, &said);
+    let said = worker.slots("follow-moves").success();
+    let obstacles = ["slot 1's 0000:01:00.0 (S2)", "slot 0's 0000:02:00.0 (S1)"];
+    for phrase in obstacles.into_iter().chain(["(S2) is now at 0000:01:00.0", "no restart can"]) {
+        assert!(said.contains(phrase) && !said.contains("--ssd-pcie"), "{said}");
+    }
     assert_eq!(worker.owners(), json!([[0, "aaaaaa", [SECOND, "0000:09:00.0"]]]));
     for again in ["", "--replan"] {
         worker.configure(&format!("{PLAN} {flags} {again}")).success();
         assert_eq!(worker.serials(), "0:S1 0:S3 1:S2 1:S4");
+    }
+}
+
+#[test]
+fn a_restart_is_advised_after_a_move_only_for_a_node_without_partitions() {
+    let (worker, drives) = Worker::with_two_slots("");
+    drives[2].0.unplug();
+    worker.drive_as(9, "nvme9", "S3");
+    let said = worker.slots("follow-moves").success();
+    let steps = ["put the drives back", "remove NODE_ID", "until the node is removed", "release 0"];
+    let restart = ["--enable-journal-device", "restart NODE_ID --ssd-pcie 0000:09:00.0"];
+    let places = steps.iter().chain(&restart).map(|phrase| said.find(phrase).expect(&said));
+    assert!(places.is_sorted(), "{said}");
+}
+
+#[test]
+fn a_drive_is_not_taken_for_gone_while_a_controller_hides_its_serial() {
+    let (worker, drives) = Worker::with_two_slots("");
+    worker.own(&[("aaaaaa", &[1, 3])]);
+    drives[1].0.bind("vfio-pci");
+    drives[2].0.unplug();
+    worker.slots("remove-drive S3 --dry-run").success();
+    worker.drive_as(9, "nvme9", "S3").0.bind("vfio-pci");
+    worker.drive(5);
+    for command in ["remove-drive S3", "replace-drive S3 S5"] {
+        worker.assert_refuses(command, "is gone or now at 0000:09:00.0");
+    }
+    worker.slots("remove-drive S3 --migrated").success();
+}
+
+#[test]
+fn a_removed_drive_returns_only_if_the_settings_name_it_anew() {
+    for (first, unrelated, naming) in [
+        (
+            "--pci-blocked 09:00.0",
+            "--pci-blocked 09:00.0,0a:00.0",
+            "--nvme-devices nvme1n1,nvme2n1,nvme3n1,nvme4n1",
+        ),
+        ("--lblk --blk-serials S1,S2,S3,S4", "--lblk --blk-serials S1,S2,S3,S4,S5", ""),
+    ] {
+        let (worker, _) = Worker::with_two_slots(first);
+        worker.drive(5);
+        worker.slots("replace-drive S3 S5").success();
+        expect(worker.configure(&format!("{PLAN} {unrelated}")), 0, &["taken out"]);
+        worker.configure("--replan").success();
+        assert_eq!(worker.serials(), "0:S1 0:S5 1:S2 1:S4");
+        if !naming.is_empty() {
+            worker.configure(&format!("{PLAN} {naming}")).success();
+            assert_eq!(worker.serials(), "0:S1 0:S3 1:S2 1:S4");
+        }
+    }
+}
+
+#[test]
+fn a_drive_that_was_in_a_slot_all_along_has_replaced_none() {
+    let (worker, _) = Worker::with_two_slots("");
+    worker.slots("remove-drive S3").success();
+    worker.assert_refuses("replace-drive S3 S2", "no slot has a drive \"S3\"");
+}
+
+#[test]
+fn a_serial_stays_text() {
+    for mode in ["", "--lblk"] {
+        let (worker, _) = Worker::with_two_slots(mode);
+        worker.drive_as(6, "nvme6", "C\u{1b}[2JD").1.mount("/data");
+        let odd = worker.drive_as(5, "nvme5", "A\u{1b}[2JB").0;
+        let mut outputs = vec![worker.configure("--replan"), worker.slots("")];
+        odd.unplug();
+        outputs.push(worker.slots(""));
+        for output in outputs.iter().map(|it| format!("{}{}", it.stdout, it.stderr)) {
+            assert!(output.contains("[2J") && !output.contains('\u{1b}'), "{output}");
+        }
     }
 }
 

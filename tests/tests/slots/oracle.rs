@@ -39,8 +39,9 @@ fn sbctl_parses_every_command_that_a_change_of_drives_leaves_to_do() {
     let parsed = ask(&worker, "parse", &worker.sandbox.write("lines", json!(commands).to_string()));
     let verbs = Vec::from_iter(parsed.iter().map(|it| it["storage-node"].as_str().unwrap()));
     let failing = "list list-devices remove-device set-failed-device";
-    let expected =
-        format!("{failing} shutdown restart list-devices add-device {failing} remove add-node");
+    let expected = format!(
+        "{failing} shutdown restart list-devices add-device {failing} remove list add-node"
+    );
     assert_eq!(verbs.join(" "), expected);
     assert_eq!(parsed[5]["ssd_pcie"], json!(["0000:03:00.0"]));
 }

@@ -92,7 +92,7 @@ impl DriveCommand {
         })?;
         edits
             .chunk_by(|one, next| one.slot == next.slot)
-            .try_for_each(|of_slot| print(format!("\n{}", follow_up(of_slot, &request))))
+            .try_for_each(|of_slot| print(format!("\n{}", follow_up(of_slot, &edits, &request))))
     }
 
     fn request(self, settings: HostSettings) -> Request {

@@ -2,11 +2,16 @@
 //!
 //! It reads the config only when it adds a node. From then on it goes by its own list of addresses,
 //! which `restart --ssd-pcie` extends and nothing shortens, and it knows a device by its serial.
+//! A partition, though, keeps the bdev name that it got from its drive's first address.
 
+use crate::host::slots::KnownDrive;
 use crate::host::slots::amend::{Edit, Leaver, Request};
 
-/// The steps for `edits`, which are of one slot.
-pub fn follow_up(edits: &[Edit], request: &Request) -> String {
+const PUT_BACK: &str =
+    "put the drives back where the node has had them, and run follow-moves again";
+
+/// The steps for `edits`, which are those of one slot among `all`.
+pub fn follow_up(edits: &[Edit], all: &[Edit], request: &Request) -> String {
     let Some(Edit { slot, owner, .. }) = edits.first() else { return String::new() };
     let mut steps = Steps(vec![match owner {
         Some(owner) => format!(
@@ -30,12 +35,30 @@ pub fn follow_up(edits: &[Edit], request: &Request) -> String {
 
     let newcomers = Vec::from_iter(edits.iter().filter_map(|edit| edit.new.as_ref()));
     let addresses = Vec::from_iter(newcomers.iter().map(|new| new.entry.id()));
+    let release = request.settings.command(&format!("slots release {slot}"));
+    if let Some((other, drive)) = intruder(edits, all) {
+        steps.0.push(format!(
+            "Unless this has undone a move, no restart can work: the node asks for the address of \
+             slot {other}'s {drive}. Either {PUT_BACK}, or:"
+        ));
+        steps.add_anew("only an add forgets an address", &release);
+        return steps.0.join("\n");
+    }
     if newcomers.iter().any(|new| new.entry.block().is_some()) {
-        steps.run("remove NODE_ID", "in lblk mode, only an add takes new devices");
-        steps.0.push(format!("  {}", request.settings.command(&format!("slots release {slot}"))));
-        steps
-            .run("add-node CLUSTER_ID NODE_ADDRESS INTERFACE", "with the options of its first add");
+        steps.add_anew("in lblk mode, only an add takes new devices", &release);
     } else if !newcomers.is_empty() {
+        if edits.iter().any(Edit::is_move) {
+            steps.0.push(format!(
+                "A restart looks for a moved drive's partitions at its first address. So \
+                 {PUT_BACK}, or:"
+            ));
+            steps.add_anew("only an add names partitions anew", &release);
+            steps.0.push(
+                "Only if this has undone a move, or the node was added with \
+                 --enable-journal-device, a restart will do instead:"
+                    .into(),
+            );
+        }
         steps.run("shutdown NODE_ID", "unless it is offline");
         let restart = format!("restart NODE_ID --ssd-pcie {}", addresses.join(" "));
         steps.run(&restart, "unless the node has the drive already");
@@ -53,6 +76,15 @@ pub fn follow_up(edits: &[Edit], request: &Request) -> String {
         steps.0.push(caution(old, is_left_in));
     }
     steps.0.join("\n")
+}
+
+/// Another slot, and its drive that is now at an address which `edits` have left.
+fn intruder(edits: &[Edit], all: &[Edit]) -> Option<(usize, KnownDrive)> {
+    let mut arrivals = all.iter().filter_map(|it| Some((it.slot, it.new.as_ref()?.known())));
+    arrivals.find(|(slot, new)| {
+        let mut left = edits.iter().filter(|edit| edit.slot != *slot).flat_map(|edit| &edit.old);
+        left.any(|old| old.drive.is_in_place_of(new))
+    })
 }
 
 fn caution(Leaver { drive, block_name, .. }: &Leaver, is_left_in: bool) -> String {
@@ -75,6 +107,13 @@ fn caution(Leaver { drive, block_name, .. }: &Leaver, is_left_in: bool) -> Strin
 struct Steps(Vec<String>);
 
 impl Steps {
+    fn add_anew(&mut self, reason: &str, release: &str) {
+        self.run("remove NODE_ID", &format!("{reason}; first move its volumes and snapshots"));
+        self.run("list", "wait until the node is removed, which may take hours");
+        self.0.push(format!("  {release}"));
+        self.run("add-node CLUSTER_ID NODE_ADDRESS INTERFACE", "with the options of its first add");
+    }
+
     fn run(&mut self, command: &str, comment: &str) {
         self.0.push(format!("  sbctl storage-node {command:26}  # {comment}"));
     }

@@ -47,19 +47,24 @@ pub async fn report(settings: HostSettings, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A cell with a line for each text, which may be a drive's own and hold anything.
+fn lines<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    Vec::from_iter(texts.into_iter().map(|text| text.escape_debug().to_string())).join("\n")
+}
+
 fn owner_table(owners: &[SlotOwner]) -> String {
     let row = |SlotOwner { slot, cluster, rpc_port, drives }: &SlotOwner| {
         let slot = slot.map_or("-".into(), |slot| slot.to_string());
-        [slot, cluster.clone(), rpc_port.to_string(), drives.join("\n")]
+        [slot, cluster.clone(), rpc_port.to_string(), lines(drives.iter().map(String::as_str))]
     };
     table(["SLOT", "OWNED BY CLUSTER", "RPC PORT", "DRIVES"], owners.iter().map(row))
 }
 
 fn render(config: &Config, report: &Report) -> String {
-    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+    let or_dash = |text: Option<String>| lines([text.as_deref().unwrap_or("-")]);
     let drives = report.drives.iter().map(|drive| {
         [
-            drive.id.clone(),
+            lines([drive.id.as_str()]),
             drive.slot.to_string(),
             or_dash(drive.serial.clone()),
             or_dash(drive.size.map(|size| indicatif::DecimalBytes(size).to_string())),
@@ -89,7 +94,7 @@ pub fn slot_table(config: &Config) -> String {
             slot.max_lvol.to_string(),
             indicatif::HumanBytes(slot.hugepage_bytes()).to_string(),
             indicatif::HumanBytes(slot.sys_memory).to_string(),
-            Vec::from_iter(slot.drives()).join("\n"),
+            lines(slot.drives()),
         ]
     };
     let header = ["SLOT", "SOCKET", "CPUS", "MAX LVOL", "HUGEPAGES", "OTHER MEMORY", "DRIVES"];

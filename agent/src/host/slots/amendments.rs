@@ -8,7 +8,7 @@ use super::owners::KnownDrive;
 use super::stamp::Filters;
 use super::store::Stored;
 
-/// A new plan follows them for as long as the settings choose drives as they did.
+/// A new plan follows them. Once the settings choose drives otherwise, only the removals hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Amendments {
@@ -21,9 +21,12 @@ pub struct Amendments {
 impl Amendments {
     /// Those of `stored` that hold for a plan with `filters`.
     pub fn in_force(stored: &Stored, filters: &Filters) -> Self {
-        let record = stored.record.as_ref().filter(|record| record.inputs.filters == *filters);
-        let mut amendments = record.map(|record| record.amendments.clone()).unwrap_or_default();
-        // A hand edit may have put one back.
+        let Some(record) = &stored.record else { return Self::default() };
+        let mut amendments = record.amendments.clone();
+        if record.inputs.filters != *filters {
+            amendments = Self { removed: amendments.removed, ..Self::default() };
+        }
+        // A hand edit or a new name in the settings may have put one back.
         amendments.removed.retain(|drive| stored.listing_of(drive).is_none());
         amendments
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::config::{BlockEntry, Config};
 use super::cpus::{Cpu, allowed_cpus};
 use super::layout::Topology;
+use super::owners::KnownDrive;
 use super::remedy::Remedy;
 use super::store::{ReadError, Stored};
 use super::validate::{MIN_BLOCK_DEVICES, check_applicable};
@@ -138,8 +139,9 @@ impl Survey {
     /// Says so if several devices answer to `entry`, as the namespaces of one controller do.
     pub fn ambiguity(&self, entry: &BlockEntry) -> Option<String> {
         let names = Vec::from_iter(self.candidates(entry).iter().map(|it| it.name.as_str()));
-        (names.len() > 1)
-            .then(|| format!("{} have the same serial, {}", names.join(" and "), entry.serial))
+        (names.len() > 1).then(|| {
+            format!("{} have the same serial, {}", names.join(" and "), entry.serial.escape_debug())
+        })
     }
 
     pub fn drives(&self, stored: &Stored) -> Vec<DriveReport> {
@@ -197,7 +199,7 @@ impl Survey {
         let (state, what) = match (found, found_serial) {
             (None, _) => (DriveState::Missing, Some("is missing".to_owned())),
             (_, Some(other)) if Some(&other) != serial.as_ref() => {
-                (DriveState::Replaced, Some(format!("was replaced by {other}")))
+                (DriveState::Replaced, Some(format!("was replaced by {}", other.escape_debug())))
             }
             (Some(controller), _) if is_dead(controller) => {
                 (DriveState::Missing, Some("is dead".to_owned()))
@@ -219,9 +221,9 @@ impl Survey {
             _ => Remedy::GoWithoutDrive(address.to_owned()),
         };
         let problem = what.map(|what| {
-            let known_as = serial.as_ref().map(|serial| format!(" ({serial})")).unwrap_or_default();
+            let drive = KnownDrive::new(address, serial.clone());
             let hint = moved.map(|it| format!(", and is now at {}", it.pci)).unwrap_or_default();
-            format!("drive {address}{known_as} of slot {slot} {what}{hint}")
+            format!("drive {drive} of slot {slot} {what}{hint}")
         });
         DriveReport {
             slot,
@@ -247,7 +249,7 @@ impl Survey {
                 (Some("is missing".into()), Remedy::GoWithoutDrive(entry.serial.clone()))
             }
         };
-        let BlockEntry { serial, name, .. } = entry;
+        let (serial, name) = (entry.serial.escape_debug(), entry.name.escape_debug());
         DriveReport {
             slot,
             id: entry.serial.clone(),

@@ -23,7 +23,7 @@ pub fn check_applicable(config: &Config, allowed: &[Cpu]) -> anyhow::Result<()> 
     check_unshared(config, |slot| {
         let addresses = slot.ssd_pcis.iter().map(|address| address.to_lowercase());
         let serials = slot.block_entries().iter().map(|entry| entry.serial.clone());
-        addresses.chain(serials).map(|drive| format!("drive {drive}")).collect()
+        addresses.chain(serials).map(|drive| format!("drive {}", drive.escape_debug())).collect()
     })
 }
 

@@ -50,6 +50,16 @@ impl<'a> Planner<'a> {
         self.all().into_iter().filter(|it| is_alive(it) && self.known(*it).may_be(drive)).collect()
     }
 
+    /// A controller in no slot that hides its serial, and so may be any drive that seems gone.
+    pub fn nameless_controller(&self) -> Option<PciAddress> {
+        let is_nameless = |it: &&Controller| {
+            let known = self.known(OnHost::Nvme(it));
+            known.serial.is_none() && !is_dead(it) && self.stored.listing_of(&known).is_none()
+        };
+        let found = self.selector.survey.controllers.iter().find(is_nameless);
+        found.map(|it| it.pci).filter(|_| !self.record.inputs.filters.lblk)
+    }
+
     /// The controller that has the serial of `drive`, if the one at its address has not.
     pub fn new_place_of(&self, drive: &KnownDrive) -> anyhow::Result<Option<&'a Controller>> {
         let survey = self.selector.survey;

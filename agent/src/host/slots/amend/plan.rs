@@ -52,7 +52,9 @@ impl Planner<'_> {
     fn replace(&self, typed: &str, new: OnHost<'_>) -> anyhow::Result<Vec<Edit>> {
         let known = self.known(new);
         let Some((slot, old)) = self.in_config(typed)? else {
-            let is_done = self.was_removed(typed) && self.stored.listing_of(&known).is_some();
+            let is_done = self.was_removed(typed)
+                && self.record.amendments.has_added(&known)
+                && self.stored.listing_of(&known).is_some();
             return if is_done { Ok(Vec::new()) } else { Err(in_no_slot(typed)) };
         };
         if old.is_exactly(&known) {
@@ -114,6 +116,14 @@ impl Planner<'_> {
             }
         }
         let is_present = !found.is_empty();
+        if let Some(address) = self.nameless_controller().filter(|_| !is_present) {
+            ensure!(
+                self.request.is_migrated,
+                "cannot tell whether {drive} is gone or now at {address}, whose serial is hidden: \
+                 `spdk-agent devices unbind` shows it. Or have the control plane move its data \
+                 (`sbctl storage-node remove-device`, then `set-failed-device`), and give --migrated"
+            );
+        }
         let change = Change::Destroy { force: !is_present || self.request.is_migrated };
         self.owners.permit(&drive, PERSON, change).with_context(|| {
             format!(

@@ -35,7 +35,7 @@ pub enum Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Format { drive, .. } | Self::Split { drive, .. }) = self;
-        let serial = drive.identity.serial.as_deref().unwrap_or("serial unknown");
+        let serial = drive.identity.serial.as_deref().unwrap_or("serial unknown").escape_debug();
         match self {
             Self::Format { address, .. } => {
                 write!(f, "wipe {address} ({serial}) and format it to 4K")

@@ -27,12 +27,12 @@ impl Selector<'_> {
             if !is_wanted && (device.is_virtual() || device.kind == Kind::Part) {
                 continue;
             }
-            let label = format!("{} ({})", device.name, device.serial);
+            let label = format!("{} ({})", device.name, device.serial.escape_debug());
             let unwanted = if self.is_excluded(filters, device) {
                 Some("it is in --blk-names-exclude".into())
             } else {
                 let is_unnamed = !named.is_empty() && !is_wanted;
-                (self.amendments.objection(&known))
+                (self.objection(&known, &chosen_as))
                     .or(is_unnamed.then(|| "it is not among the drives named".into()))
             };
             let serial = &device.serial;
@@ -144,7 +144,7 @@ impl Selector<'_> {
                     device
                         .by_id_paths
                         .first()
-                        .unwrap_or(&format!("--blk-serials {}", device.serial))
+                        .unwrap_or(&format!("--blk-serials {}", device.serial.escape_debug()))
                 )),
                 (Some(_), None) => self.miss(selection, name, absent),
                 (None, None) if self.linked(name).is_none() => {

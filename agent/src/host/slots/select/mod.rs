@@ -190,6 +190,14 @@ impl<'a> Selector<'a> {
         self.placements.of(id, serial, inputs).is_none().then_some(reason)
     }
 
+    /// Why a drive that was taken out stays out. A name that the settings have gained overrules that.
+    fn objection(&self, drive: &KnownDrive, chosen_as: &BTreeSet<String>) -> Option<String> {
+        let was = &self.earlier?.record.as_ref()?.inputs.filters;
+        let lists = [&was.pci_allowed, &was.nvme_devices, &was.blk_names, &was.blk_serials];
+        let is_old = |name| lists.iter().any(|list| list.contains::<String>(name));
+        self.amendments.objection(drive).filter(|_| chosen_as.iter().all(is_old))
+    }
+
     /// Notes that a drive that the settings name is not there.
     fn miss(&self, selection: &mut Selection, name: &str, absence: String) {
         if self.amendments.has_spent(name) {

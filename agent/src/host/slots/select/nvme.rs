@@ -32,11 +32,8 @@ impl Selector<'_> {
             let chosen_as = names_of(&named, &address);
             let identity = RecordedDrive { chosen_as, ..self.identify(controller) };
             let is_named = !identity.chosen_as.is_empty();
-            let label = match &identity.serial {
-                Some(serial) => format!("{address} ({serial})"),
-                None => address.clone(),
-            };
             let known = KnownDrive::new(&address, identity.serial.clone());
+            let label = known.to_string();
             let mismatch = match named.is_empty() {
                 _ if self.amendments.has_added(&known) => None,
                 true => kind_mismatch(filters, &identity),
@@ -45,7 +42,7 @@ impl Selector<'_> {
             let serial = identity.serial.as_deref();
             let unwanted = (self
                 .blocked(filters, controller)
-                .or(self.amendments.objection(&known))
+                .or(self.objection(&known, &identity.chosen_as))
                 .or(mismatch))
             .or_else(|| self.off_socket(inputs, controller.numa_node, &address, serial));
             if let Some(reason) = unwanted {
@@ -261,7 +258,10 @@ impl Selector<'_> {
 /// Why a drive does not pass `--device-model` and `--size-range`.
 pub fn kind_mismatch(filters: &Filters, identity: &RecordedDrive) -> Option<String> {
     if filters.device_model.is_some() && filters.device_model != identity.model {
-        return Some(format!("its model is {}", identity.model.as_deref().unwrap_or("unknown")));
+        return Some(format!(
+            "its model is {}",
+            identity.model.as_deref().unwrap_or("unknown").escape_debug()
+        ));
     }
     match (filters.size_range?, identity.size) {
         (_, None) => Some("its size is unknown".into()),
