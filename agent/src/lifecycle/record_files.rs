@@ -47,13 +47,10 @@ pub fn port_of(path: &Path) -> Option<u16> {
 }
 
 /// The earliest that serves `record` rightly. A reader of version 1 skips the fields that it lacks,
-/// so it would seek the socket elsewhere, take a sidecar's port, or refuse the previous password.
-fn version_for(StoredInstance { launch, previous_password, .. }: &StoredInstance) -> u32 {
-    if launch.container.is_some() || launch.has_sidecar || previous_password.is_some() {
-        2
-    } else {
-        1
-    }
+/// so it would seek the socket elsewhere, or take a sidecar's port. To serve only the new one of two
+/// passwords is better than to serve nothing.
+fn version_for(StoredInstance { launch, .. }: &StoredInstance) -> u32 {
+    if launch.container.is_some() || launch.has_sidecar { 2 } else { 1 }
 }
 
 #[derive(Debug, Clone)]
@@ -138,6 +135,13 @@ mod tests {
     }
 
     #[test]
+    fn version_1_has_the_previous_password() {
+        let fixture = include_str!("../../../tests/fixtures/instances/v1-rotation.json");
+        let record: StoredInstance = serde_json::from_str(fixture).unwrap();
+        assert!(record.previous_password.is_some_and(|it| it != record.launch.password));
+    }
+
+    #[test]
     fn version_2_is_written_only_where_version_1_would_be_misread() {
         let fixture = include_str!("../../../tests/fixtures/instances/v2.json");
         let state = tempfile::tempdir().unwrap();
@@ -157,7 +161,7 @@ mod tests {
             written(&record)["version"].take()
         };
         assert_eq!(version_with(|it| it.launch.has_sidecar = true), 2);
-        assert_eq!(version_with(|it| it.previous_password = Some(it.launch.password.clone())), 2);
+        assert_eq!(version_with(|it| it.previous_password = Some(it.launch.password.clone())), 1);
         assert_eq!(version_with(|it| it.launch.tenant = Some("blue".into())), 1);
     }
 

@@ -181,11 +181,10 @@ pub fn a_password_is_rotated_with_no_refused_call(cluster: &Cluster) {
     assert_fails(password(&rig, "retire", ""), "nobody has used the new password");
     assert!(takes(&rig, "fresh"));
     assert_fails(password(&rig, "retire", ""), "watched its callers for less than a minute");
-    rig.await_stored(PORT, "version", 2);
+    rig.await_stored(PORT, "version", 1);
     password(&rig, "retire --force", "").success();
     assert!(takes(&rig, "fresh") && !takes(&rig, PASSWORD));
     rig.await_stored(PORT, "previous_password", Value::Null);
-    rig.await_stored(PORT, "version", 1);
     assert_eq!(rig.uid(PORT), uid);
 }
 

@@ -75,6 +75,14 @@ fn the_release_keeps_and_serves_what_this_build_has_stored() {
 }
 
 #[test]
+fn the_release_serves_an_instance_in_mid_rotation() {
+    let (worker, _) = Worker::configured();
+    worker.store("instances/4420.json", &repository("tests/fixtures/instances/v1-rotation.json"));
+    let release = worker.launch().program(release_binary()).spawn();
+    assert_eq!(release.ops.get("/status").json()["instances"][0]["port"], 4420);
+}
+
+#[test]
 fn the_release_refuses_a_record_of_version_2_by_name_and_this_build_serves_it() {
     let (worker, _) = Worker::configured();
     let (name, record) = ("instances/4420.json", repository("tests/fixtures/instances/v2.json"));
