@@ -82,6 +82,10 @@ impl HostSettings {
 /// `text` as one word of a shell's command line.
 pub fn shell_word(text: impl ToString) -> String {
     let text = text.to_string();
+    // A drive's serial must not reach the terminal as a command.
+    if text.contains(char::is_control) {
+        return format!("$'{}'", text.as_bytes().escape_ascii());
+    }
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.,:/".contains(letter);
     if text.chars().all(is_plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
@@ -116,5 +120,16 @@ impl Parse for SocketPath {
             ));
         }
         PathBuf::parse(text).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_quoted_and_holds_no_control_character() {
+        let words = ["S1", "it's", "it's\x1b[2J"].map(shell_word);
+        assert_eq!(words, ["S1", r"'it'\''s'", r"$'it\'s\x1b[2J'"]);
     }
 }
