@@ -81,15 +81,16 @@ impl Owners {
             let is_listed = listed.iter().any(|(_, it)| it.may_be(drive));
             is_listed.then(|| (drive, self.slots_of(drive)))
         }));
-        let own = self.holdings.iter().find(|it| taking.is_by(it));
-        let is_own = |slot: &usize| own.is_some_and(|own| self.is_of_slot(own, *slot));
+        // A node that we meet for the first time may be older than the config's way of dealing drives.
+        let Some(own) = self.holdings.iter().find(|it| taking.is_by(it)) else { return Ok(()) };
+        let is_own = |slot: &usize| self.is_of_slot(own, *slot);
         let Some((drive, slots)) = named.iter().find(|(_, slots)| !slots.iter().any(is_own)) else {
             return Ok(());
         };
         let is_one_slot = slots.iter().any(|it| named.iter().all(|(_, slots)| slots.contains(it)));
         // If all its drives have changed places, only its CPUs tell a restart from a new add.
         let cpus = || taking.cores.iter().map(|(_, cpu)| cpu);
-        let ousts_neighbour = own.is_some_and(|own| own.cpus.iter().eq(cpus()))
+        let ousts_neighbour = own.cpus.iter().eq(cpus())
             && listed.iter().any(|(slot, _)| is_own(slot))
             && slots.iter().all(|slot| self.of_slot(*slot).is_some());
         ensure!(

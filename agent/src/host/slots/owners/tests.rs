@@ -85,9 +85,9 @@ fn a_restart_takes_added_drives_but_none_of_another_slot() {
         assert_eq!(verdict.is_ok(), is_admitted, "{case}: {verdict:?}");
     }
 
-    // An earlier release has let this node have two slots.
+    // simplyblock's configure has dealt this node's drives to two slots since it was added.
     let (mut owners, both) = (Owners::of_config(stored("1=A 2=B")), start("blue", 4420, "1=A 2=B"));
-    assert!(owners.admit(&both, &Reach::Everything).is_err());
+    owners.admit(&both, &Reach::Everything).unwrap();
     owners.take(&both);
     owners.admit(&both, &Reach::Everything).unwrap();
 }
