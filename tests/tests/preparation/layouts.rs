@@ -170,7 +170,7 @@ pub fn a_start_that_cannot_succeed_prepares_nothing(cluster: &Cluster) {
     rig.host.remove("/run/dbus/system_bus_socket");
     rig.start().assert_failed(200, "cannot reach the system bus");
     rig.write_state("kubelet-change.json", "{\"version\": 2}");
-    rig.start().assert_failed(200, "its version is not 1");
+    rig.start().assert_failed(200, "kubelet-change.json: it has version 2");
     assert_eq!((rig.machine().starts, &*rig.text(CONFIG)), (0, OLD_CONFIG));
 }
 
