@@ -61,10 +61,6 @@ pub trait Spdk {
     #[method(name = "bdev_lvol_get_lvstores")]
     async fn bdev_lvol_get_lvstores(&self) -> Result<Vec<Lvstore>, ErrorObjectOwned>;
 
-    /// Lists the volumes of all lvol stores.
-    #[method(name = "bdev_lvol_get_lvols")]
-    async fn bdev_lvol_get_lvols(&self) -> Result<Vec<Lvol>, ErrorObjectOwned>;
-
     /// Lists the attached NVMe controllers, local and remote.
     #[method(name = "bdev_nvme_get_controllers")]
     async fn bdev_nvme_get_controllers(&self) -> Result<Vec<NvmeController>, ErrorObjectOwned>;

@@ -165,16 +165,6 @@ pub struct Lvstore {
     pub free_clusters: Option<u64>,
 }
 
-/// An entry of `bdev_lvol_get_lvols`.
-#[derive(Debug, Clone, Deserialize)]
-#[non_exhaustive]
-pub struct Lvol {
-    /// Also the name of its bdev.
-    pub uuid: String,
-    /// `store/volume`
-    pub alias: String,
-}
-
 /// An entry of `nvmf_get_subsystems`.
 #[derive(Debug, Clone, Deserialize)]
 #[non_exhaustive]

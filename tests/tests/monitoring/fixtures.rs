@@ -20,7 +20,7 @@ pub const METHODS: [&str; 8] = [
     "nvmf_get_stats",
     "bdev_lvol_get_lvstores",
     "nvmf_get_subsystems",
-    "bdev_lvol_get_lvols",
+    "bdev_get_bdevs",
     "bdev_get_iostat",
 ];
 
@@ -85,7 +85,9 @@ pub fn result_of(method: &str) -> Value {
             "listen_addresses": [{"traddr": "192.0.2.1"}, {"traddr": "192.0.2.2"}],
             "namespaces": [{"nsid": 5, "bdev_name": "disk"}],
         }]),
-        "bdev_lvol_get_lvols" => json!([{"alias": "lvs0/vol0", "uuid": "disk", "name": "vol0"}]),
+        "bdev_get_bdevs" => json!([{
+            "name": "disk", "aliases": ["an-id", "lvs0/vol0"], "block_size": 512, "num_blocks": 8,
+        }]),
         "bdev_get_iostat" => json!({"tick_rate": 10, "bdevs": [{
             "name": "disk", "io_error": {"failed": 40, "nvme_error": 3},
             "num_read_ops": 31, "bytes_read": 32, "read_latency_ticks": 75,

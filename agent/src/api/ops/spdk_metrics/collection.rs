@@ -49,7 +49,8 @@ impl Method {
             Self::PollGroups => "nvmf_get_stats",
             Self::Lvstores => "bdev_lvol_get_lvstores",
             Self::Subsystems => "nvmf_get_subsystems",
-            Self::Volumes => "bdev_lvol_get_lvols",
+            // Not `bdev_lvol_get_lvols`, which crashes SPDK 24.05 while a volume is being deleted.
+            Self::Volumes => "bdev_get_bdevs",
             Self::Bdevs => "bdev_get_iostat",
         }
     }
@@ -67,7 +68,7 @@ impl Method {
                 Box::new(translate::subsystems(subsystems))
             }
             Self::Volumes => {
-                names.add_volumes(spdk.bdev_lvol_get_lvols().await?);
+                names.add_volumes(spdk.bdev_get_bdevs(None).await?);
                 Box::new(std::iter::empty())
             }
             Self::Bdevs => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use spdk_client::api::{Lvol, Subsystem};
+use spdk_client::api::{Bdev, Subsystem};
 
 /// Each map is by the bdev's name.
 #[derive(Default)]
@@ -14,8 +14,11 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn add_volumes(&mut self, volumes: Vec<Lvol>) {
-        self.volumes.extend(volumes.into_iter().map(|volume| (volume.uuid, volume.alias)));
+    /// A volume has the alias `store/name`.
+    pub fn add_volumes(&mut self, bdevs: Vec<Bdev>) {
+        self.volumes.extend(bdevs.into_iter().filter_map(|bdev| {
+            Some((bdev.name, bdev.aliases.into_iter().find(|alias| alias.contains('/'))?))
+        }));
     }
 
     pub fn add_exports(&mut self, subsystems: &[Subsystem]) {
