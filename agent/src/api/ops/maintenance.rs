@@ -9,11 +9,11 @@ use futures::future::join_all;
 use probes::{Host, Unreadable, processes};
 use serde::{Deserialize, Serialize};
 use spdk_client::api::SpdkClient;
-use spdk_client::{CallOptions, Link, Stage};
+use spdk_client::{CallOptions, Link};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::spdk_metrics::collection::Miss;
+use super::spdk_metrics::collection::{Method, Miss};
 use crate::base::tasks;
 use crate::daemon::ChangeLock;
 use crate::instances::{Instance, Instances, State};
@@ -145,8 +145,7 @@ async fn of_instance(instance: &Arc<Instance>) -> Vec<Obstacle> {
 
 /// Each has one admin queue. Asking a subsystem for its hosts' names would pause it.
 async fn controllers(instance: &Instance) -> anyhow::Result<u64> {
-    let calls = instance.client.snapshot().calls;
-    if calls.iter().any(|it| it.stage == Stage::Abandoned && *it.method == *"nvmf_get_stats") {
+    if Method::PollGroups.is_unfinished(&instance.client) {
         return Err(Miss::Unfinished.into());
     }
     let spdk = instance.client.with_options(CallOptions::within(PATIENCE));

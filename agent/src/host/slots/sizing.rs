@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use probes::memory::Hugepages;
+
 use super::config::{Config, Slot, Socket};
 use super::cpus::{self, Cpu};
 use super::layout::Topology;
@@ -69,20 +71,25 @@ impl Slot {
 
 /// The 2 MiB pages that the slots of each socket need together.
 pub fn hugepage_need(config: &Config) -> BTreeMap<Socket, u64> {
-    let mut bytes = BTreeMap::<_, u64>::new();
-    for slot in &config.slots {
-        let sum = bytes.entry(slot.socket).or_default();
-        *sum = sum.saturating_add(slot.hugepage_bytes()).saturating_add(HEADROOM_PER_SLOT);
-    }
-    bytes.into_iter().map(|(socket, bytes)| (socket, bytes / BYTES_PER_PAGE)).collect()
+    let bytes =
+        sum_by_socket(config, |slot| slot.hugepage_bytes().saturating_add(HEADROOM_PER_SLOT));
+    bytes.map(|(socket, bytes)| (socket, bytes / BYTES_PER_PAGE)).collect()
 }
 
 /// The same as simplyblock counts it under Docker: `huge_page_memory` alone, in whole pages.
 pub fn docker_hugepage_need(config: &Config) -> BTreeMap<Socket, u64> {
+    let bytes = sum_by_socket(config, |slot| slot.huge_page_memory);
+    bytes.map(|(socket, bytes)| (socket, bytes.div_ceil(Hugepages::PAGE_SIZE))).collect()
+}
+
+fn sum_by_socket(
+    config: &Config,
+    bytes_of: fn(&Slot) -> u64,
+) -> impl Iterator<Item = (Socket, u64)> {
     let mut bytes = BTreeMap::<_, u64>::new();
     for slot in &config.slots {
         let sum = bytes.entry(slot.socket).or_default();
-        *sum = sum.saturating_add(slot.huge_page_memory);
+        *sum = sum.saturating_add(bytes_of(slot));
     }
-    bytes.into_iter().map(|(socket, bytes)| (socket, bytes.div_ceil(2 << 20))).collect()
+    bytes.into_iter()
 }

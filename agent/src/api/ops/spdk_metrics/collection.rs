@@ -55,6 +55,12 @@ impl Method {
         }
     }
 
+    /// Nothing cancels a call in SPDK, so asking again would cost a connection each time.
+    pub fn is_unfinished(self, client: &Client) -> bool {
+        let calls = client.snapshot().calls;
+        calls.iter().any(|call| call.stage == Stage::Abandoned && *call.method == *self.name())
+    }
+
     async fn call(self, spdk: WithOptions<'_>, names: &mut Names) -> Result<Objects, ClientError> {
         Ok(match self {
             Self::Reactors => Box::new(translate::reactors(spdk.framework_get_reactors().await?)),
@@ -170,9 +176,7 @@ async fn ask(
     time_left: Duration,
     names: &mut Names,
 ) -> Result<Objects, Miss> {
-    // Nothing cancels a call in SPDK, so asking again would cost a connection at every scrape.
-    let calls = client.snapshot().calls;
-    if calls.iter().any(|call| call.stage == Stage::Abandoned && *call.method == *method.name()) {
+    if method.is_unfinished(client) {
         return Err(Miss::Unfinished);
     }
     if time_left.is_zero() {
